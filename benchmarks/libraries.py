@@ -13,6 +13,8 @@ import torch
 import triton
 from torch.nn import functional
 
+from tritonscope.gallery import transformer
+
 Call = tuple[Callable[..., Any], tuple[Any, ...]]
 Step = Callable[[], list[torch.Tensor]]
 
@@ -101,34 +103,6 @@ def _decay(*shape: int) -> torch.Tensor:
     return functional.logsigmoid(torch.randn(1, TOKENS, *shape) + 3)
 
 
-def _transformer() -> Call:
-    """Two layers and their loss, compiled by Inductor."""
-    width, heads, vocabulary = 1024, 16, 8192
-
-    def loss(tokens: torch.Tensor, table: torch.Tensor, *layers: torch.Tensor) -> torch.Tensor:
-        x = functional.embedding(tokens[:, :-1], table)
-        for layer in range(2):
-            mix, out, up, down, gain = (each[layer] for each in layers)
-            qkv = functional.linear(functional.layer_norm(x, (width,), gain), mix).unflatten(
-                2, (3, heads, -1)
-            )
-            q, k, v = qkv.permute(2, 0, 3, 1, 4)
-            scores = (q @ k.mT / 8).masked_fill(
-                ~torch.ones(512, 512, dtype=torch.bool, device=x.device).tril(), -torch.inf
-            )
-            x = x + functional.linear((scores.softmax(3) @ v).transpose(1, 2).flatten(2), out)
-            x = x + functional.linear(
-                functional.gelu(functional.linear(functional.rms_norm(x, (width,)), up)), down
-            )
-        return functional.cross_entropy(
-            functional.linear(x, table).flatten(0, 1).float(), tokens[:, 1:].flatten()
-        )
-
-    shapes = ((3 * width, width), (width, width), (4 * width, width), (width, 4 * width), (width,))
-    weights = [_normal(vocabulary, width) / 32, *(_normal(2, *shape) / 32 for shape in shapes)]
-    return torch.compile(loss, fullgraph=True), (torch.randint(vocabulary, (8, 513)), *weights)
-
-
 WORKLOADS: dict[str, Callable[[], Call]] = {
     "Liger norms": lambda: (
         lambda x, w, b: (
@@ -166,5 +140,8 @@ WORKLOADS: dict[str, Callable[[], Call]] = {
     "FLA recurrence": lambda: _fla(
         "hgrn", "fused_recurrent_hgrn", _normal(1, TOKENS, HIDDEN), _decay(HIDDEN)
     ),
-    "Inductor transformer": _transformer,
+    "Inductor transformer": lambda: (
+        torch.compile(transformer.loss, fullgraph=True),
+        tuple(transformer.inputs()),
+    ),
 }

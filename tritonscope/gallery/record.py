@@ -2,45 +2,60 @@
 
 from __future__ import annotations
 
+import os
 import sys
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from tritonscope.gallery import kernels
+from tritonscope.gallery import kernels, transformer
 from tritonscope.session import profile
 
-_CALLS = 10
 _PACKAGE_PARENT = Path(__file__).parents[2]
+_INDUCTOR_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
-def record(path: Path, *steps: Callable[[], object]) -> None:
+def record(path: Path, *steps: Callable[[], object], calls: int = 10, trace: bool = True) -> None:
     for step in steps:
         step()  # compiles
-    with profile(trace=True) as recorded:
-        for _ in range(_CALLS):
+    with profile(trace=trace) as recorded:
+        for _ in range(calls):
             for step in steps:
                 step()
-    # Where the package was installed is of no use to anyone else.
     for table in vars(recorded._tables).values():
         for name in table.select_dtypes("category"):
-            table[name] = table[name].cat.rename_categories(
-                lambda text: text.replace(f"{_PACKAGE_PARENT}/", "")
-            )
+            table[name] = table[name].cat.rename_categories(_without_folders)
     print(recorded, recorded.save(path), sep="\n")
+
+
+def _without_folders(text: str) -> str:
+    """Where things were installed is of no use to anyone else."""
+    for folder in (os.environ[_INDUCTOR_CACHE], Path(torch.__file__).parents[1], _PACKAGE_PARENT):
+        text = text.replace(f"{folder}/", "")
+    return text
 
 
 def main(folder: Path) -> None:
     if not torch.cuda.is_available():
         sys.exit("The examples are recorded on a GPU, and none was found.")
     torch.manual_seed(0)
-    q, k, v = torch.randn(3, 16, 1024, 128, device="cuda", dtype=torch.float16)
-    a, b = torch.randn(2, 2048, 1024, device="cuda", dtype=torch.float16)
-    b = b.reshape(1024, 2048)
+    with torch.device("cuda"):
+        q, k, v = torch.randn(3, 16, 1024, 128, dtype=torch.float16)
+        a, b = torch.randn(2, 2048, 1024, dtype=torch.float16)
+        tokens, *weights = transformer.inputs(batch=32)
+    b, loss = b.reshape(1024, 2048), torch.compile(transformer.loss, fullgraph=True)
+
+    def train() -> object:
+        return torch.autograd.grad(loss(tokens, *weights), weights)
+
     record(folder / "attention.tscope", lambda: kernels.attention(q, k, v))
     record(folder / "matmul.tscope", lambda: kernels.matmul(a, b), lambda: a @ b)
+    record(folder / "training.tscope", train, calls=3, trace=False)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent)
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ.setdefault(_INDUCTOR_CACHE, cache)
+        main(Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent)
