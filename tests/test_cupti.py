@@ -7,6 +7,7 @@ import re
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import triton
@@ -31,7 +32,10 @@ FIELDS = {
 PARAMETERS = {
     "cuptiActivityEnable": "unsigned",
     "cuptiActivityDisable": "unsigned",
+    "cuptiActivityEnableDriverApi": "uint32_t, uint8_t",
+    "cuptiActivityEnableRuntimeApi": "uint32_t, uint8_t",
     "cuptiActivityFlushAll": "uint32_t",
+    "cuptiFinalize": "void",
     "cuptiActivityGetNextRecord": "uint8_t *, size_t, CUpti_Activity **",
     "cuptiActivityGetNumDroppedRecords": "CUcontext, uint32_t, size_t *",
     "cuptiActivityPushExternalCorrelationId": "unsigned, uint64_t",
@@ -58,7 +62,8 @@ def folders(request):
 
 def false_claims(folder, claims):
     checks = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
-    source = f'#include "{SINK}"\n#include <cupti_activity.h>\n{checks}'
+    headers = "".join(f"#include <cupti_{name}.h>\n" for name in ("activity", "driver_cbid", "runtime_cbid"))
+    source = f'#include "{SINK}"\n{headers}{checks}'
     includes = ["-isystem", folder, "-isystem", TRITONS]  # A wheel has no cuda.h.
     command = ["gcc", "-fsyntax-only", "-Wall", "-Werror", *includes, "-xc", "-"]
     errors = subprocess.run(command, input=source, text=True, capture_output=True).stderr
@@ -92,6 +97,8 @@ def test_constants_have_the_values_that_are_passed(folders):
         ),
         *zip((f"ACTIVITY_KIND_{kind}" for kind in (*kinds[:4], kinds[-1])), in_sink, strict=True),
         *((f"ACTIVITY_MEMCPY_KIND_{name.upper()}", at) for at, name in enumerate(copies, 1)),
+        *((f"DRIVER_TRACE_CBID_{name}", value) for name, value in cupti._DRIVER_QUERIES.items()),
+        *((f"RUNTIME_TRACE_CBID_{name}", value) for name, value in cupti._RUNTIME_QUERIES.items()),
         ("EXTERNAL_CORRELATION_KIND_CUSTOM2", cupti._TAG_KIND),
         ("EXTERNAL_CORRELATION_KIND_CUSTOM2", "TAG_KIND"),
         ("ACTIVITY_FLAG_FLUSH_FORCED", cupti._FLUSH_FORCED),
@@ -145,3 +152,17 @@ def test_cpp_names_are_demangled_and_others_are_kept():
         "_Zbroken",
         "add",
     ]
+
+
+@pytest.mark.no_gpu
+def test_cupti_detaches_once_before_proton_starts(device, monkeypatch):
+    from triton._C.libproton import proton
+
+    calls = mock.Mock()
+    monkeypatch.setattr(cupti, "_load_cupti", lambda: calls)
+    monkeypatch.setattr(proton, "start", calls.start)
+    cupti._Attachment().is_held = True
+    for backend in ("instrumentation", "cupti", "cupti"):
+        proton.start("name", "shadow", "tree", backend, "")
+    made = [name for name, *_ in calls.mock_calls]
+    assert made == ["start", "cuptiActivityFlushAll", "cuptiFinalize", "start", "start"]

@@ -20,17 +20,30 @@ pytestmark = [pytest.mark.gpu, pytest.mark.timed]
 BESIDE_PROTON = """
 import json, sys, cases, torch, triton.profiler as proton, tritonscope as ts
 out = torch.zeros(1, device="cuda")
-def ours():
+def spin():
+    for _ in range(5):
+        cases.spin[(1,)](out, 2_000_000)
+def ours(first=spin):
     with ts.profile(count=False) as profile:
-        for _ in range(5):
-            cases.spin[(1,)](out, 2_000_000)
+        first()
+        spin()
     print(profile.meta["timer"], profile.launches["duration_us"].min())
+def protons(work):
+    proton.start(sys.argv[1])
+    work()
+    proton.finalize()
+    (node,) = json.load(open(sys.argv[1] + ".hatchet"))[0]["children"]
+    print("proton", node["metrics"]["time (ns)"] / node["metrics"]["count"] / 1e3)
+def torchs():
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+        spin()
+        torch.cuda.synchronize()
+    print("torch", min(each.device_time for each in profiler.events() if each.name == "spin"))
 ours()
-proton.start(sys.argv[1])
+protons(ours)
 ours()
-proton.finalize()
-(spin,) = (each["metrics"] for each in json.load(open(sys.argv[1] + ".hatchet"))[0]["children"])
-print("proton", spin["time (ns)"] / spin["count"] / 1e3)
+ours(lambda: (spin(), protons(spin)))
+torchs()
 ours()
 """
 
@@ -126,8 +139,8 @@ def test_times_are_right_before_inside_and_after_proton(tmp_path):
     command = [sys.executable, "-W", "ignore", "-c", BESIDE_PROTON, tmp_path / "theirs"]
     printed = subprocess.check_output(command, cwd=Path(cases.__file__).parent, text=True, timeout=120)
     timers, times = zip(*(line.split() for line in printed.splitlines()), strict=True)
-    assert timers == ("cupti", "cuda_events", "proton", "cupti")
-    assert list(map(float, times)) == pytest.approx([2001] * 4, rel=0.03)
+    assert " ".join(timers) == "cupti cuda_events proton cupti proton cupti+cuda_events torch cupti"
+    assert list(map(float, times)) == pytest.approx([2001] * 8, rel=0.03)
 
 
 def test_library_kernels_and_copies_are_rows_in_order():

@@ -23,14 +23,24 @@ import torch
 
 from tritonscope.capture.symbols import demangle
 from tritonscope.capture.timer import Timer
+from tritonscope.compat import runtime
 from tritonscope.compat.compiler import cached_file
-from tritonscope.compat.runtime import other_profiler
+from tritonscope.compat.patches import Patches
 from tritonscope.errors import Unsupported
 
 _WORK_KINDS = (1, 2, 10, 22)  # memcpy, memset, concurrent kernel, peer memcpy
 # Driver calls, runtime calls, external correlation. Tracing single calls is cheaper, but records no tags.
 _TAGGING_KINDS = (4, 5, 39)
 _TAG_KIND = 5
+# Queries that come with every launch. They enqueue nothing, and recording them would only cost time.
+_DRIVER_QUERIES = {
+    "cuCtxGetCurrent": 304,
+    "cuPointerGetAttribute": 310,
+    "cuDevicePrimaryCtxGetState": 392,
+    "cuStreamIsCapturing": 499,
+    "cuKernelGetAttribute": 686,
+}
+_RUNTIME_QUERIES = {"cudaGetLastError_v3020": 10, "cudaGetDevice_v3020": 17}
 _FLUSH_FORCED = 1
 
 _WIDE = ("start", "end", "bytes", "name")
@@ -45,7 +55,7 @@ class CuptiTimer(Timer):
     def __init__(self) -> None:
         self._cupti, sink = _load_cupti(), _load_sink()
         sink.sink_bind(self._cupti.cuptiActivityGetNextRecord, self._cupti.cuptiActivityGetNumDroppedRecords)
-        _take_activities()  # what arrived after the last profile stopped
+        _discard_records()  # those that arrived after the last profile stopped
         # torch.profiler leaves its clock installed, and that one counts CPU cycles.
         self._call("cuptiActivityRegisterTimestampCallback", sink.sink_nanoseconds)
         self._call("cuptiActivityRegisterCallbacks", sink.sink_buffer_requested, sink.sink_buffer_completed)
@@ -55,6 +65,11 @@ class CuptiTimer(Timer):
                 self._call("cuptiActivityEnable", kind)
                 disable.callback(self._cupti.cuptiActivityDisable, kind)
             self._disable = disable.pop_all()
+        _attachment().is_held = True
+        for query in _DRIVER_QUERIES.values():
+            self._cupti.cuptiActivityEnableDriverApi(query, 0)
+        for query in _RUNTIME_QUERIES.values():
+            self._cupti.cuptiActivityEnableRuntimeApi(query, 0)
 
         # These two run for every launch, and are too short to be worth releasing the GIL for.
         quick = ctypes.PyDLL(self._cupti._name)
@@ -64,7 +79,7 @@ class CuptiTimer(Timer):
     def stop(self) -> tuple[pd.DataFrame, list[str]]:
         self._disable.close()
         # A profiler that started unannounced owns the buffers now, and still needs them.
-        if not other_profiler():
+        if not runtime.other_profiler():
             self._cupti.cuptiActivityFlushAll(_FLUSH_FORCED)
         activities, lost = _take_activities()
         notes = [f"CUPTI dropped {lost:,} records: some work has no row or no time."] if lost else []
@@ -75,6 +90,38 @@ class CuptiTimer(Timer):
             message = ctypes.c_char_p()
             self._cupti.cuptiGetResultString(status, ctypes.byref(message))
             raise Unsupported(f"{name} failed with {(message.value or b'').decode()} ({status})")
+
+
+class _Attachment:
+    """The driver serves one CUPTI at a time, and Proton brings its own. Ours lets go when Proton starts.
+
+    It does not at the end of every profile, since that is unsafe while other threads call CUDA.
+    """
+
+    def __init__(self) -> None:
+        self.is_held = False
+        runtime.before_proton(Patches(), self._let_go)  # Never undone: CUPTI outlasts the profile too.
+
+    def _let_go(self) -> None:
+        if not self.is_held or runtime.other_profiler() == "torch.profiler":
+            return
+        if torch.cuda.is_current_stream_capturing():  # Waiting would break the capture.
+            return
+        for device in runtime.devices_in_use():
+            torch.cuda.synchronize(device)
+        _load_cupti().cuptiActivityFlushAll(_FLUSH_FORCED)
+        _load_cupti().cuptiFinalize()
+        self.is_held = False
+
+
+_attachment = functools.cache(_Attachment)
+
+
+def _discard_records() -> None:
+    """Unread, since their names may have gone with the CUPTI that held them."""
+    _take(0, _ACTIVITY)
+    _take(1, _TAG)
+    _load_sink().sink_take_lost()
 
 
 def _take_activities() -> tuple[pd.DataFrame, int]:

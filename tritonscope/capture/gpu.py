@@ -29,7 +29,7 @@ class GpuRecorder:
         self._hooks = hooks = Patches()
         self._timing = Timing(self.recording)
         try:
-            self._tags = Tags(self._timing.timer)
+            self._tags = Tags(self._timing)
             self._inspector = Inspector(options, self._tags)
             self._preparation = PreparationLog(self._tags)
             hooks.enter_context(tap.listening(self._listener(), captured=False))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 
-from tritonscope.capture.timer import Timer
+from tritonscope.capture.timing import Timing
 
 _HIDDEN = 1
 
@@ -17,8 +17,8 @@ class _ThreadState(threading.local):
 class Tags:
     """Work with no tag is the user's. Work whose tag belongs to no launch is ours, and is not a row."""
 
-    def __init__(self, timer: Timer) -> None:
-        self.push, self.pop = timer.push, timer.pop
+    def __init__(self, timing: Timing) -> None:
+        self.timing = timing
         self.new = itertools.count(_HIDDEN + 1).__next__
         self.thread = _ThreadState()
 
@@ -34,13 +34,13 @@ class Hidden:
     """A class, since a generator would cost a microsecond on each launch that has `launch_metadata`."""
 
     def __init__(self, tags: Tags, tag: int) -> None:
-        self._tags, self._tag = tags, tag
+        self._timer, self._thread, self._tag = tags.timing.timer, tags.thread, tag
 
     def __enter__(self) -> int:
-        self._tags.push(self._tag)
-        self._tags.thread.hidden += 1
+        self._timer.push(self._tag)
+        self._thread.hidden += 1
         return self._tag
 
     def __exit__(self, *_: object) -> None:
-        self._tags.thread.hidden -= 1
-        self._tags.pop()
+        self._thread.hidden -= 1
+        self._timer.pop()

@@ -7,7 +7,7 @@ import importlib
 import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FunctionType
 from typing import Any
 
@@ -116,20 +116,29 @@ def devices_in_use() -> list[int]:
 
 def before_other_profilers(patches: Patches, give_way: Callable[[str], None]) -> None:
     """`give_way` gets the name of a profiler that is about to take CUPTI."""
+    prepare: Callable[..., Any] = torch.autograd.profiler.profile._prepare_trace
 
-    def announce(owner: Any, name: str, profiler: str) -> None:
-        start = getattr(owner, name)
+    def announced(*args: Any, **kwargs: Any) -> Any:
+        give_way("torch.profiler")
+        return prepare(*args, **kwargs)
 
-        def announced(*args: Any, **kwargs: Any) -> Any:
-            if "instrumentation" not in args:  # That backend of Proton's leaves CUPTI alone.
-                give_way(profiler)
-            return start(*args, **kwargs)
+    patches.set(torch.autograd.profiler.profile, "_prepare_trace", announced)
+    before_proton(patches, lambda: give_way("Proton"))
 
-        patches.set(owner, name, announced)
 
-    announce(torch.autograd.profiler.profile, "_prepare_trace", "torch.profiler")
-    with suppress(ImportError):  # Triton can be built without Proton.
-        announce(importlib.import_module("triton._C.libproton").proton, "start", "Proton")
+def before_proton(patches: Patches, act: Callable[[], None]) -> None:
+    try:
+        library = importlib.import_module("triton._C.libproton").proton
+    except ImportError:  # Triton can be built without Proton.
+        return
+    start = library.start
+
+    def announced(*args: Any, **kwargs: Any) -> Any:
+        if "instrumentation" not in args:  # That backend leaves CUPTI alone.
+            act()
+        return start(*args, **kwargs)
+
+    patches.set(library, "start", announced)
 
 
 def other_profiler() -> str | None:
