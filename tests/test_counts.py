@@ -96,7 +96,8 @@ def test_a_dot_has_the_width_and_the_peak_of_its_operands(dtype, precision, colu
     ceilings = ts.Ceilings("no memory roof", 1e12, peaks, {"fp32": 66.9})
     row = only_launch(lambda: cases.one_dot[(1,)](a, a, out, precision), ceilings=ceilings)
     assert row["dot_flops"] == row[column] == 2 * 32**3
-    assert (row["floor_us"], row["bound"]) == (pytest.approx(2 * 32**3 / peak / 1e6), "compute")
+    assert row["floor_us"] == pytest.approx(2 * 32**3 / peak / 1e6)
+    assert row["bound"] == ("latency" if torch.cuda.is_available() else "compute")
 
 
 def test_tensors_in_a_tuple_are_counted_and_named():

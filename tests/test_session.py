@@ -120,7 +120,8 @@ def test_a_bad_option_is_refused_at_once(options, cause):
 def test_ceilings_are_named_in_any_case(name):
     x = torch.ones(1024)
     row = cases.only_launch(lambda: kernels.add(x, x), ceilings=name)
-    assert (row["floor_us"], row["bound"]) == (pytest.approx(8192 / 4800e3), "memory")
+    assert row["floor_us"] == pytest.approx(8192 / 4800e3)
+    assert row["bound"] == ("latency" if torch.cuda.is_available() else "memory")
 
 
 def test_flops_with_no_peak_give_no_floor():
