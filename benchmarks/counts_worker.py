@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import libraries
 import pandas as pd
@@ -16,6 +17,9 @@ import triton
 import workloads
 
 from tritonscope.capture import inspector, twins
+from tritonscope.capture.launches import Recording
+from tritonscope.capture.tabulate import tabulate
+from tritonscope.model.schema import Tables
 from tritonscope.options import DEFAULT_SCRATCH_MB, Options
 from tritonscope.session import Session
 
@@ -93,14 +97,21 @@ def _record(run: Callable[[], object], *, count: bool = True) -> pd.DataFrame:
     session = Session(
         Options.parse(trace=False, kernel=None, count=count, ceilings=None, scratch_mb=DEFAULT_SCRATCH_MB)
     )
+    taken = []
+
+    def keep_records(recording: Recording, rank: int) -> Tables:
+        taken.append(recording.activities.sort_values("start", kind="stable"))
+        return tabulate(recording, rank)
+
     try:
         run()
         # Static twins would otherwise run only when the timer has stopped.
         with session.hidden():
             session._recorder._inspector.finish_counts()
     finally:
-        session.stop()
-    records = session._recorder.recording.activities.sort_values("start", kind="stable")
+        with mock.patch("tritonscope.session.tabulate", keep_records):
+            session.stop()
+    (records,) = taken
     is_ours, us = records["tag"] == 1, (records["end"] - records["start"]) / 1e3
     next_row = (~is_ours).cumsum()
     launches = session.profile.launches

@@ -9,8 +9,10 @@ from __future__ import annotations
 import functools
 import multiprocessing
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from statistics import median
+from typing import NamedTuple
 
 import libraries
 import torch
@@ -30,26 +32,42 @@ def warm_step() -> libraries.Step:
     return step
 
 
-def ours() -> tuple[int, float, int]:
-    """The kernels, their µs, and how many of them are Inductor's and not counted."""
-    step = warm_step()
+class Round(NamedTuple):
+    kernels: float
+    device_us: float
+    plain_ms: float
+    profiled_ms: float
+    uncounted: float = 0
+    """Inductor's kernels that have no counts."""
+
+
+def wall_ms() -> float:
+    """Of one step, from an idle device to an idle device."""
+    step, began = warm_step(), time.perf_counter()
+    step()
+    torch.cuda.synchronize()
+    return (time.perf_counter() - began) * 1e3
+
+
+def ours() -> Round:
+    plain_ms = min(wall_ms(), wall_ms())
     with ts.profile() as profile:
-        step()
+        profiled_ms = wall_ms()
     rows = profile.launches.query("origin != 'copy'")
-    return len(rows), rows["duration_us"].sum(), rows.query("origin == 'inductor'")["bytes"].isna().sum()
+    uncounted = rows.query("origin == 'inductor'")["bytes"].isna().sum()
+    return Round(len(rows), rows["duration_us"].sum(), plain_ms, profiled_ms, uncounted)
 
 
-def theirs() -> tuple[int, float]:
-    step = warm_step()
+def theirs() -> Round:
+    plain_ms = min(wall_ms(), wall_ms())
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        step()
-        torch.cuda.synchronize()
+        profiled_ms = wall_ms()
     events = profiler.profiler.kineto_results.events()
     on_device = [
         each for each in events if each.device_type().name == "CUDA" and not each.is_user_annotation()
     ]
     kernels = [each for each in on_device if not each.name().startswith(("Memcpy", "Memset"))]
-    return len(kernels), sum(each.duration_ns() for each in kernels) / 1e3
+    return Round(len(kernels), sum(each.duration_ns() for each in kernels) / 1e3, plain_ms, profiled_ms)
 
 
 def main() -> int:
@@ -58,19 +76,23 @@ def main() -> int:
     # The second process takes the first's compiled and tuned kernels from the disk cache.
     with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
         rounds = [(first.submit(theirs).result(), second.submit(ours).result()) for _ in range(ROUNDS)]
-    (their_count, their_us), (our_count, our_us, uncounted) = (
-        map(median, zip(*results, strict=True)) for results in zip(*rounds, strict=True)
-    )
+    peer, own = (Round(*map(median, zip(*results, strict=True))) for results in zip(*rounds, strict=True))
+    titles = {
+        "kernels": ",.0f",
+        "their time, µs": ",.0f",
+        "the step with no profiler, ms": ".1f",
+        "the step while profiled, ms": ".1f",
+    }
     rows = [
-        ["kernels", our_count, their_count, f"{our_count / their_count:.3f}"],
-        ["their time, µs", f"{our_us:,.0f}", f"{their_us:,.0f}", f"{our_us / their_us:.3f}"],
+        [title, f"{mine:{form}}", f"{other:{form}}", f"{mine / other:.3f}"]
+        for (title, form), mine, other in zip(titles.items(), own, peer, strict=False)
     ]
     table("A training step", ["tritonscope", "torch.profiler", "ratio"], rows)
 
     targets = Targets()
-    targets.require(our_count == their_count, "the same number of kernels")
-    targets.require(abs(our_us / their_us - 1) <= TOLERANCE, "the same total time")
-    targets.require(not uncounted, f"counts for all of Inductor's kernels ({uncounted} have none)")
+    targets.require(own.kernels == peer.kernels, "the same number of kernels")
+    targets.require(abs(own.device_us / peer.device_us - 1) <= TOLERANCE, "the same total time")
+    targets.require(not own.uncounted, f"counts for all of Inductor's kernels ({own.uncounted} have none)")
     return targets.exit_status()
 
 

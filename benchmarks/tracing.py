@@ -37,12 +37,12 @@ class Traced(NamedTuple):
 def trace(launch: workloads.Launch, level: str, mode: str | None) -> Traced:
     with ts.profile(trace=level, mode=mode, count=False) as profile:
         launch()
-    if profile.traces.empty:
-        raise SystemExit(f"It was not traced: {profile.launches['note'].dropna().tolist()}")
-    row = profile.traces.iloc[0]
-    warps = row["programs"] * profile.launches["num_warps"][row["launch"]]
-    lost = f", {row['dropped_records']:,} records lost" if row["partial"] else ""
-    return Traced(row["trace_slowdown"], f"{row['traced_warps'] / warps:.0%}{lost}")
+    (row,) = profile.launches.to_dict("records")
+    if not row["traced"]:
+        raise SystemExit(f"It was not traced: {row['note']}")
+    share = len(profile.warps) / (row["grid_x"] * row["grid_y"] * row["grid_z"] * row["num_warps"])
+    lost = profile.warps["dropped_records"].sum()
+    return Traced(row["trace_slowdown"], f"{share:.0%}" + (f", {lost:,} records lost" if lost else ""))
 
 
 def interleave(launch: workloads.Launch, rounds: int) -> dict[str, Traced]:

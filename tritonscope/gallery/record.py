@@ -18,8 +18,9 @@ _INDUCTOR_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
 def record(path: Path, *steps: Callable[[], object], calls: int = 10, trace: bool = True) -> None:
-    for step in steps:
-        step()  # compiles
+    with profile():  # compiles the kernels and their counting twins
+        for step in steps:
+            step()
     with profile(trace=trace) as recorded:
         for _ in range(calls):
             for step in steps:
