@@ -287,3 +287,25 @@ def test_on_amd_twins_are_opt_in_and_warps_have_64_lanes(monkeypatch, opted_in):
     assert column(profile, "bytes")[0] == (2048 if opted_in else None)
     assert (len(device.ran) > 2) == opted_in
     assert opted_in or "TRITONSCOPE_AMD_TWINS=1" in column(profile, "note")[0]
+
+
+@pytest.mark.parametrize("count", [True, False])
+def test_the_summary_owns_up_to_idle_time_that_counting_may_have_caused(device, count):
+    gather, (table, out) = fresh(cases.gather), torch.zeros(2, 64)
+    with ts.profile(count=count) as profile:
+        for _ in range(3):
+            gather[(1,)](table, torch.arange(64), out, BLOCK=64)
+            device.enqueue("gemm")
+    assert ("tritonscope held up 2 launches" in repr(profile)) == count
+    assert ("held up" in repr(profile)) == count
+
+
+def test_a_timer_that_gave_way_gets_no_more_tags(device):
+    """A call would attach CUPTI again, beside the other profiler's."""
+    tags = []
+    kernel = fresh(cases.increment, launch_metadata=lambda *_: tags.extend(device.thread.tags) or {})
+    with pytest.warns(ts.TritonscopeWarning), ts.profile():
+        increment(kernel=kernel)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]):
+            increment(kernel=kernel)
+    assert len(tags) == 1

@@ -20,6 +20,13 @@ def users_gaps(launches: pd.DataFrame) -> pd.Series:
     return gaps.mask(launches["perturbed"])
 
 
+def held_up(launches: pd.DataFrame) -> int:
+    """How many launches waited for our own work, while the device ran out of what was queued."""
+    timed = launches["start_us"].notna()
+    follows = launches.loc[timed, ["rank", "device"]].duplicated()
+    return int((follows & users_gaps(launches)[timed].isna()).sum())
+
+
 def on_device(launches: pd.DataFrame) -> dict[str, float]:
     """Microseconds by origin, and `idle` between launches. What took no time is left out."""
     parts = launches.groupby("origin", observed=True)["duration_us"].sum().to_dict()

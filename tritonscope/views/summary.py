@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tritonscope.results import Profile
 
 _MOST_FINDINGS, _MOST_NOTES, _NOTE_WIDTH = 4, 6, 400
+_NOTABLE_IDLE = 0.05
 # The classes keep MathJax away from a `$` in a name.
 _FRAME = (
     '<div class="tritonscope-summary tex2jax_ignore mathjax_ignore" '
@@ -44,7 +45,7 @@ class Summary:
     def text(self) -> str:
         findings, more = self._findings
         parts = [
-            [self.headline(), *spending_text(self._bars())],
+            [self.headline(), *spending_text(self._bars)],
             self._table.text(),
             [*findings_text(findings), *more],
             self.notes(),
@@ -79,7 +80,7 @@ class Summary:
 
     def _overview(self) -> str:
         headline = f'<div style="font-size:14px"><b>{escape(self.headline())}</b></div>'
-        return headline + spending_html(self._bars())
+        return headline + spending_html(self._bars)
 
     def headline(self) -> str:
         profile, meta = self._profile, self._profile.meta
@@ -94,6 +95,7 @@ class Summary:
             return f"{what} on {device}, with no times"
         return f"{what}, {units.duration(profile.launches['duration_us'].sum())} of device time on {device}"
 
+    @cached_property
     def _bars(self) -> Bars:
         profile = self._profile
         bars = {
@@ -147,7 +149,17 @@ class Summary:
             legend += f" A floor is the least time that the {device} could take."
         if self._table.is_from_cache:
             legend += " A kernel that ran from L2 will be slower on cold data."
-        return [legend, *self._next_steps()]
+        return [legend, *self._catching_up(), *self._next_steps()]
+
+    def _catching_up(self) -> list[str]:
+        device = self._bars.get("Device", {})
+        is_notable = device.get("idle", 0) > _NOTABLE_IDLE * sum(device.values())
+        if not (is_notable and (count := spending.held_up(self._profile.launches))):
+            return []
+        return [
+            f"tritonscope held up {units.plural(count, 'launch', 'launches')}, so some of the idle time "
+            "may be the host catching up. For the gaps alone, run the cell again with `--no-count`."
+        ]
 
     def _next_steps(self) -> list[str]:
         profile = self._profile
