@@ -280,6 +280,27 @@ def test_a_multi_kernels_trials_are_no_rows(inductor, monkeypatch):
     ]
 
 
+def test_max_autotunes_choices_are_in_the_autotune_table(device, monkeypatch):
+    from torch._inductor import ir, select_algorithm
+
+    layout = ir.FixedLayout(torch.device("cpu"), torch.float16, [8, 4])
+    nodes = [ir.InputBuffer(name="a", layout=layout)]
+    choices = [ir.ChoiceCaller("mm", nodes, layout, text) for text in ("", "BLOCK=1", "BLOCK=2", "BLOCK=3")]
+    choices[3].mark_failed()
+    timings = dict(zip(choices, (2.0, 1.0, float("inf")), strict=False))
+    selectors = select_algorithm.AlgorithmSelectorCache
+    monkeypatch.setattr(selectors, "do_autotuning", lambda *_: timings)
+    with ts.profile() as profile:
+        assert selectors().do_autotuning("mm", nodes, layout, None, "", choices, None) is timings
+    trials = profile.autotune
+    assert trials["key"].tolist() == ["float16[8,4]"] * 4
+    assert trials["config"].tolist() == ["mm", "BLOCK=1", "BLOCK=2", "BLOCK=3"]
+    assert trials["chosen"].tolist() == [False, True, False, False]
+    assert (
+        trials["error"].notna().tolist() == trials["median_us"].isna().tolist() == [False, False, True, True]
+    )
+
+
 def test_nothing_of_ours_is_allocated_while_inductor_warms_a_graph_up(device, monkeypatch):
     """What is allocated then comes from the graph's pool, and Inductor raises if it outlives the warm-up."""
     from torch._inductor import cudagraph_trees

@@ -138,6 +138,20 @@ def test_a_cold_matmul_with_six_configs_is_one_row_and_six_trials():
     assert (trials["registers"][:5] > 0).all()
 
 
+def test_max_autotunes_templates_are_trials_and_no_rows(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    a, b = torch.ones(2, 512, 512, dtype=torch.float16)
+    options = {"max_autotune_gemm": True, "test_configs.max_mm_configs": 2}
+    with ts.profile() as profile:
+        result = torch.compile(lambda a, b: a @ b, options=options)(a, b)
+    assert result.eq(512).all()
+    assert len(profile.launches.query("origin != 'copy'")) == 1
+    trials = profile.autotune.query("kernel == 'mm'")
+    assert trials["key"].tolist() == ["float16[512,512], float16[512,512]"] * 3
+    assert trials["registers"].gt(0).sum() == trials["config"].str.contains("BLOCK_K").sum() == 2
+    assert trials.query("chosen")["median_us"].tolist() == [trials["median_us"].min()]
+
+
 def test_kernels_on_two_streams_keep_their_overlap():
     out, streams = torch.zeros(1), [torch.cuda.Stream() for _ in range(2)]
     cases.spin[(1,)](out, 5_000_000)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -12,6 +12,7 @@ from typing import Any, Literal
 from tritonscope.capture import describe
 from tritonscope.capture.launches import Preparation, Trial
 from tritonscope.capture.tags import Tags
+from tritonscope.compat.templates import Choice
 from tritonscope.compat.tuners import Attempt
 from tritonscope.errors import reason
 
@@ -57,6 +58,7 @@ class PreparationLog:
         self._last_compile: dict[str, _Spell] = {}
         self._graphs_compiling: list[None] = []  # a count that threads can share
         self._tunings: list[_Tuning] = []
+        self._choices: list[Trial] = []
         self._last_tuning: dict[int, _Tuning] = {}  # by the id of a tuner, which its attempts keep alive
 
     def compiling(self, kernel: str) -> AbstractContextManager[object]:
@@ -82,9 +84,18 @@ class PreparationLog:
 
     @contextmanager
     def choosing(self, kernel: str) -> Iterator[None]:
-        """A tuning among whole kernels, which has no configs to list."""
+        """A tuning among whole kernels."""
         with self._during(self._new(kernel, "autotune")), self._tags.hidden():
             yield
+
+    def chose(self, kernel: str, key: str, choices: Sequence[Choice]) -> None:
+        timed = [each for each in choices if each.ms is not None]
+        fastest = min(timed, key=lambda each: each.ms or 0, default=None)
+        for each in choices:
+            us = None if each.ms is None else each.ms * 1e3
+            self._choices.append(
+                Trial(kernel, key, each.config, us, each.registers, each.spills, each is fastest, each.error)
+            )
 
     @contextmanager
     def trying(self, attempt: Attempt) -> Iterator[None]:
@@ -100,7 +111,7 @@ class PreparationLog:
             raise
 
     def trials(self) -> list[Trial]:
-        return [trial for tuning in self._tunings for trial in tuning.trials()]
+        return [*self._choices, *(trial for tuning in self._tunings for trial in tuning.trials())]
 
     def preparation(self) -> list[Preparation]:
         return [Preparation(each.kernel, each.activity, each.seconds * 1e6) for each in self._spells]

@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from types import ModuleType
 from typing import Any, Protocol
 
 from triton.runtime import Autotuner, JITFunction
 
-from tritonscope.compat import dynamo, inductor
+from tritonscope.compat import dynamo, inductor, templates
 from tritonscope.compat.imports import when_imported
 from tritonscope.compat.launchers import launcher_classes
 from tritonscope.compat.patches import Patches
@@ -42,6 +42,7 @@ class Observer(Protocol):
     def compiling_graph(self) -> AbstractContextManager[object]: ...
     def choosing(self, kernel: str) -> AbstractContextManager[object]: ...
     def trying(self, attempt: Attempt) -> AbstractContextManager[object]: ...
+    def chose(self, kernel: str, key: str, choices: Sequence[templates.Choice]) -> None: ...
 
 
 def observe_preparation(patches: Patches, observer: Observer) -> None:
@@ -52,6 +53,7 @@ def observe_preparation(patches: Patches, observer: Observer) -> None:
     _observe_triton(patches, observer)
     when_imported(patches, inductor.HEURISTICS, lambda module: _observe_inductor(patches, observer, module))
     when_imported(patches, _MULTI_KERNEL, lambda module: _observe_multi_kernels(patches, observer, module))
+    when_imported(patches, templates.SELECTOR, lambda module: _observe_templates(patches, observer, module))
 
 
 def _around(patches: Patches, owner: Any, name: str, context: Callable[..., Any]) -> None:
@@ -142,6 +144,23 @@ def _observe_multi_kernels(patches: Patches, observer: Observer, module: ModuleT
         return observer.choosing(call.multi_kernel_name)
 
     _around(patches, module.MultiKernelCall, "benchmark_sub_kernels", choosing)
+
+
+def _observe_templates(patches: Patches, observer: Observer, module: ModuleType) -> None:
+    selectors = module.AlgorithmSelectorCache
+    if not (select := getattr(selectors, "do_autotuning", None)):  # An older torch has it as a closure.
+        return
+
+    def selecting(selector: Any, /, *args: Any, **kwargs: Any) -> Any:
+        timings = select(selector, *args, **kwargs)
+        with suppress(Exception):  # A table is not worth the user's compile.
+            name, nodes, _, _, _, choices, *_ = args
+            if timings:
+                observer.chose(name, templates.operands(nodes), list(templates.outcomes(choices, timings)))
+        return timings
+
+    patches.set(selectors, "do_autotuning", selecting)
+    _around(patches, selectors, "autotune", lambda _, name, *__: observer.choosing(name))
 
 
 def _milliseconds(value: Any) -> float | None:
