@@ -3,17 +3,19 @@
 Triton ships those of CUPTI 12. Any `nvidia-cuda-cupti` wheel on the path is checked too.
 """
 
+import ctypes
+import os
 import re
 import subprocess
 import sys
 from pathlib import Path
-from unittest import mock
 
 import pytest
 import triton
 
 from tritonscope.capture import cupti
 from tritonscope.capture.symbols import demangle
+from tritonscope.compat import shared_cupti
 
 TRITONS = Path(triton.__file__).parent / "backends" / "nvidia" / "include"
 SINK = Path(cupti.__file__).with_name("cupti_sink.c")
@@ -155,14 +157,12 @@ def test_cpp_names_are_demangled_and_others_are_kept():
 
 
 @pytest.mark.no_gpu
-def test_cupti_detaches_once_before_proton_starts(device, monkeypatch):
+def test_proton_is_lent_the_library_only_while_it_starts(monkeypatch):
     from triton._C.libproton import proton
 
-    calls = mock.Mock()
-    monkeypatch.setattr(cupti, "_load_cupti", lambda: calls)
-    monkeypatch.setattr(proton, "start", calls.start)
-    cupti._Attachment().is_held = True
-    for backend in ("instrumentation", "cupti", "cupti"):
-        proton.start("name", "shadow", "tree", backend, "")
-    made = [name for name, *_ in calls.mock_calls]
-    assert made == ["start", "cuptiActivityFlushAll", "cuptiFinalize", "start", "start"]
+    monkeypatch.setenv("TRITON_CUPTI_LIB_PATH", "its own")
+    monkeypatch.setattr(proton, "start", lambda *_: shared_cupti.protons())
+    shared_cupti.lend_to_proton.__wrapped__("libc.so.6")
+    assert proton.start("name", "shadow", "tree", "cupti", "")._handle == ctypes.CDLL("libc.so.6")._handle
+    assert proton.start("name", "shadow", "tree", "instrumentation", "") is None
+    assert os.environ["TRITON_CUPTI_LIB_PATH"] == "its own"

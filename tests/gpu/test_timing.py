@@ -27,7 +27,7 @@ def ours(first=spin):
     with ts.profile(count=False) as profile:
         first()
         spin()
-    print(profile.meta["timer"], profile.launches["duration_us"].min())
+    print(profile.meta["timer"], profile.launches["duration_us"].fillna(0).min())
 def protons(work):
     proton.start(sys.argv[1])
     work()
@@ -39,12 +39,8 @@ def torchs():
         spin()
         torch.cuda.synchronize()
     print("torch", min(each.device_time for each in profiler.events() if each.name == "spin"))
-ours()
-protons(ours)
-ours()
-ours(lambda: (spin(), protons(spin)))
-torchs()
-ours()
+for step in sys.argv[2:]:
+    eval(step)
 """
 
 
@@ -134,13 +130,24 @@ def test_torchs_collector_serves_where_cupti_cannot(monkeypatch):
     assert spun_us() == pytest.approx(201, abs=3)
 
 
-def test_times_are_right_before_inside_and_after_proton(tmp_path):
+@pytest.mark.parametrize("is_proton_first", [False, True])
+def test_times_are_right_before_inside_and_after_proton(tmp_path, is_proton_first):
     """In a process of its own, since Proton does not start after torch.profiler."""
-    command = [sys.executable, "-W", "ignore", "-c", BESIDE_PROTON, tmp_path / "theirs"]
+    steps = [
+        *[("protons(spin)", "proton")] * is_proton_first,
+        ("ours()", "cupti"),
+        ("protons(ours)", "cuda_events proton"),
+        ("ours(lambda: (spin(), protons(spin)))", "proton cupti+cuda_events"),
+        ("ours()", "cupti"),
+        ("torchs()", "torch"),
+        ("ours()", "cupti"),
+    ]
+    calls, expected = zip(*steps, strict=True)
+    command = [sys.executable, "-W", "ignore", "-c", BESIDE_PROTON, tmp_path / "theirs", *calls]
     printed = subprocess.check_output(command, cwd=Path(cases.__file__).parent, text=True, timeout=120)
     timers, times = zip(*(line.split() for line in printed.splitlines()), strict=True)
-    assert " ".join(timers) == "cupti cuda_events proton cupti proton cupti+cuda_events torch cupti"
-    assert list(map(float, times)) == pytest.approx([2001] * 8, rel=0.03)
+    assert " ".join(timers) == " ".join(expected)
+    assert list(map(float, times)) == pytest.approx([2001] * len(times), rel=0.03)
 
 
 def test_library_kernels_and_copies_are_rows_in_order():

@@ -12,7 +12,7 @@ import os
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -23,9 +23,8 @@ import torch
 
 from tritonscope.capture.symbols import demangle
 from tritonscope.capture.timer import Timer
-from tritonscope.compat import runtime
+from tritonscope.compat import runtime, shared_cupti
 from tritonscope.compat.compiler import cached_file
-from tritonscope.compat.patches import Patches
 from tritonscope.errors import Unsupported
 
 _WORK_KINDS = (1, 2, 10, 22)  # memcpy, memset, concurrent kernel, peer memcpy
@@ -53,7 +52,18 @@ class CuptiTimer(Timer):
     name = "cupti"
 
     def __init__(self) -> None:
-        self._cupti, sink = _load_cupti(), _load_sink()
+        own, protons = _load_cupti(), shared_cupti.protons()
+        self._is_borrowed = False
+        if protons and protons._handle != own._handle:
+            with suppress(Exception):  # torch.profiler has run since, so the driver is with torch's.
+                self._start(protons)
+                self._is_borrowed = True
+                return
+        self._start(own)
+        shared_cupti.lend_to_proton(own._name)
+
+    def _start(self, library: ctypes.CDLL) -> None:
+        self._cupti, sink = library, _load_sink()
         sink.sink_bind(self._cupti.cuptiActivityGetNextRecord, self._cupti.cuptiActivityGetNumDroppedRecords)
         _discard_records()  # those that arrived after the last profile stopped
         # torch.profiler leaves its clock installed, and that one counts CPU cycles.
@@ -65,7 +75,6 @@ class CuptiTimer(Timer):
                 self._call("cuptiActivityEnable", kind)
                 disable.callback(self._cupti.cuptiActivityDisable, kind)
             self._disable = disable.pop_all()
-        _attachment().is_held = True
         for query in _DRIVER_QUERIES.values():
             self._cupti.cuptiActivityEnableDriverApi(query, 0)
         for query in _RUNTIME_QUERIES.values():
@@ -78,10 +87,12 @@ class CuptiTimer(Timer):
 
     def stop(self) -> tuple[pd.DataFrame, list[str]]:
         self._disable.close()
-        # A profiler that started unannounced owns the buffers now, and still needs them.
-        if not runtime.other_profiler():
+        # A torch.profiler that started unannounced owns the buffers now, and still needs them.
+        if runtime.other_profiler() != "torch.profiler":
             self._cupti.cuptiActivityFlushAll(_FLUSH_FORCED)
         activities, lost = _take_activities()
+        if self._is_borrowed and not torch.cuda.is_current_stream_capturing():
+            self._cupti.cuptiFinalize()  # as Proton does, so that torch's can attach
         notes = [f"CUPTI dropped {lost:,} records: some work has no row or no time."] if lost else []
         return activities, notes
 
@@ -90,31 +101,6 @@ class CuptiTimer(Timer):
             message = ctypes.c_char_p()
             self._cupti.cuptiGetResultString(status, ctypes.byref(message))
             raise Unsupported(f"{name} failed with {(message.value or b'').decode()} ({status})")
-
-
-class _Attachment:
-    """The driver serves one CUPTI at a time, and Proton brings its own. Ours lets go when Proton starts.
-
-    It does not at the end of every profile, since that is unsafe while other threads call CUDA.
-    """
-
-    def __init__(self) -> None:
-        self.is_held = False
-        runtime.before_proton(Patches(), self._let_go)  # Never undone: CUPTI outlasts the profile too.
-
-    def _let_go(self) -> None:
-        if not self.is_held or runtime.other_profiler() == "torch.profiler":
-            return
-        if torch.cuda.is_current_stream_capturing():  # Waiting would break the capture.
-            return
-        for device in runtime.devices_in_use():
-            torch.cuda.synchronize(device)
-        _load_cupti().cuptiActivityFlushAll(_FLUSH_FORCED)
-        _load_cupti().cuptiFinalize()
-        self.is_held = False
-
-
-_attachment = functools.cache(_Attachment)
 
 
 def _discard_records() -> None:

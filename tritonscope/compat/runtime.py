@@ -122,23 +122,27 @@ def before_other_profilers(patches: Patches, give_way: Callable[[str], None]) ->
         give_way("torch.profiler")
         return prepare(*args, **kwargs)
 
+    @contextmanager
+    def before_proton() -> Iterator[None]:
+        give_way("Proton")
+        yield
+
     patches.set(torch.autograd.profiler.profile, "_prepare_trace", announced)
-    before_proton(patches, lambda: give_way("Proton"))
+    around_protons_start(patches, before_proton)
 
 
-def before_proton(patches: Patches, act: Callable[[], None]) -> None:
+def around_protons_start(patches: Patches, context: Callable[[], AbstractContextManager[None]]) -> None:
     try:
         library = importlib.import_module("triton._C.libproton").proton
     except ImportError:  # Triton can be built without Proton.
         return
     start = library.start
 
-    def announced(*args: Any, **kwargs: Any) -> Any:
-        if "instrumentation" not in args:  # That backend leaves CUPTI alone.
-            act()
-        return start(*args, **kwargs)
+    def wrapped(*args: Any, **kwargs: Any) -> Any:
+        with nullcontext() if "instrumentation" in args else context():  # That backend leaves CUPTI alone.
+            return start(*args, **kwargs)
 
-    patches.set(library, "start", announced)
+    patches.set(library, "start", wrapped)
 
 
 def other_profiler() -> str | None:

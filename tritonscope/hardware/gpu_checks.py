@@ -5,13 +5,12 @@ from __future__ import annotations
 import ctypes
 import importlib
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import torch
 import triton
 
 from tritonscope.capture import cupti
-from tritonscope.compat import backends, runtime
+from tritonscope.compat import backends, runtime, shared_cupti
 from tritonscope.errors import TritonscopeError, reason
 from tritonscope.hardware import measured
 from tritonscope.hardware.ceilings import published_ceilings
@@ -92,7 +91,7 @@ def _cupti() -> Check:
     except Exception as error:
         package = "nvidia-cuda-cupti-cu12" if major == "12" else f'"nvidia-cuda-cupti=={major}.*"'
         return Check("CUPTI", "limited", reason(error), f"pip install {package}")
-    found = f"{_mapped(f'libcupti.so.{major}')}, API version {version.value}"
+    found = f"{shared_cupti.mapped(f'libcupti.so.{major}')}, API version {version.value}"
     try:
         cupti._load_sink()
     except Exception as error:
@@ -117,12 +116,6 @@ def _timer(name: str, fix: str | None) -> Check:
         "cuda_events": "cuda_events, which overstate short kernels and see only Triton's",
     }
     return Check("timer", "limited" if fix else "ok", details[name], fix)
-
-
-def _mapped(library: str) -> str:
-    """The loader does not tell which file it chose."""
-    paths = (line.split(maxsplit=5)[-1] for line in Path("/proc/self/maps").read_text().splitlines())
-    return next((path for path in paths if Path(path).name.startswith(library)), library)
 
 
 def _twins() -> Iterator[Check]:
