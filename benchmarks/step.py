@@ -37,6 +37,7 @@ class Round(NamedTuple):
     device_us: float
     plain_ms: float
     profiled_ms: float
+    later_ms: float
     uncounted: float = 0
     """Inductor's kernels that have no counts."""
 
@@ -53,21 +54,26 @@ def ours() -> Round:
     plain_ms = min(wall_ms(), wall_ms())
     with ts.profile() as profile:
         profiled_ms = wall_ms()
+    with ts.profile():
+        later_ms = min(wall_ms() for _ in range(3))
     rows = profile.launches.query("origin != 'copy'")
     uncounted = rows.query("origin == 'inductor'")["bytes"].isna().sum()
-    return Round(len(rows), rows["duration_us"].sum(), plain_ms, profiled_ms, uncounted)
+    return Round(len(rows), rows["duration_us"].sum(), plain_ms, profiled_ms, later_ms, uncounted)
 
 
 def theirs() -> Round:
     plain_ms = min(wall_ms(), wall_ms())
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
         profiled_ms = wall_ms()
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
+        later_ms = min(wall_ms() for _ in range(3))
     events = profiler.profiler.kineto_results.events()
     on_device = [
         each for each in events if each.device_type().name == "CUDA" and not each.is_user_annotation()
     ]
     kernels = [each for each in on_device if not each.name().startswith(("Memcpy", "Memset"))]
-    return Round(len(kernels), sum(each.duration_ns() for each in kernels) / 1e3, plain_ms, profiled_ms)
+    device_us = sum(each.duration_ns() for each in kernels) / 1e3
+    return Round(len(kernels), device_us, plain_ms, profiled_ms, later_ms)
 
 
 def main() -> int:
@@ -81,7 +87,8 @@ def main() -> int:
         "kernels": ",.0f",
         "their time, µs": ",.0f",
         "the step with no profiler, ms": ".1f",
-        "the step while profiled, ms": ".1f",
+        "the first step of a profile, ms": ".1f",
+        "a later step, ms": ".1f",
     }
     rows = [
         [title, f"{mine:{form}}", f"{other:{form}}", f"{mine / other:.3f}"]

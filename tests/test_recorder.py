@@ -2,6 +2,7 @@
 
 import gc
 import importlib
+import itertools
 import sys
 import threading
 import weakref
@@ -60,6 +61,17 @@ def test_the_gap_in_which_we_read_a_binary_is_not_the_users(device):
         for _ in range(2):
             increment(kernel=kernel)
     assert column(profile, "idle_before_us") == [None, None, 1]
+
+
+def test_nor_is_the_gap_before_a_new_shape_unless_it_is_far_longer_than_our_look(device):
+    kernel = fresh(cases.increment)
+    with ts.profile() as profile:
+        increment(1, kernel=kernel)
+        increment(2, kernel=kernel)
+        device.clock = itertools.count(next(device.clock) + 10**12, 2000)
+        increment(3, kernel=kernel)
+    assert column(profile, "idle_before_us")[1] is None
+    assert column(profile, "idle_before_us")[2] > 10**9
 
 
 def test_counts_land_on_their_rows_when_streams_interleave_and_names_are_shared(device):

@@ -35,7 +35,6 @@ from tritonscope.options import Options
 
 Tally = Callable[[], Tallied]
 
-_NOTICEABLE_S = 0.5e-3
 _AMD_IS_OPT_IN = f"twins have not run on AMD hardware: set {backends.AMD_TWINS}=1 to try them"
 
 
@@ -43,15 +42,19 @@ class _StaticTally:
     """Runs the twin once, when it is first asked for. It keeps no tensor alive."""
 
     def __init__(self, twins: Twins, grid: Grid, arguments: Sequence[Argument], budget: Budget) -> None:
-        self.counter = functools.cache(lambda: LaunchCounter(twins, grid, arguments, budget))
-        self._device, self._arguments = twins.binary.device, arguments
+        self._twins, self._grid, self._arguments, self._budget = twins, grid, arguments, budget
+        self._device = twins.binary.device
         self._tallied: Tallied | None = None
+
+    @functools.cached_property
+    def counter(self) -> LaunchCounter:
+        return LaunchCounter(self._twins, self._grid, self._arguments, self._budget)
 
     def __call__(self) -> Tallied:
         if self._tallied is None:
             with torch.cuda.device(self._device):
                 lane = Lane(torch.device("cuda", self._device), runtime.current_stream())
-                self._tallied = self.counter().count(lane, self._arguments)
+                self._tallied = self.counter.count(lane, self._arguments)
         return self._tallied
 
 
@@ -112,11 +115,12 @@ class Inspector:
                     declaration = declared.evaluate(runtime.read_metadata, kernel, metadata, grid, args)
             key = watched.key(grid, args)
             if (alike := watched.alike.get(key)) is None:
+                met = met or time.perf_counter()
                 alike = watched.alike[key] = self._describe(watched, grid, args)
             if (launch := alike.repeats.get((declaration, caller))) is None:
                 launch = Launch(alike.call, declaration, self._tags.new(), caller=caller)
                 self._inspect(launch, watched, alike, stream, args)
-                launch.held_up = met is not None and time.perf_counter() - met > _NOTICEABLE_S
+                launch.held_us = (time.perf_counter() - met) * 1e6 if met else 0
             return launch
         except Exception as error:
             call, notes = Call(kernel.name, kernel.name, grid), [f"not counted: {reason(error)}"]
@@ -147,7 +151,7 @@ class Inspector:
         twins = []
         for _, tally in self._pending:
             with suppress(Exception):  # It fails again below, and leaves its note.
-                twins += [tally.counter().twin] if isinstance(tally, _StaticTally) else []
+                twins += [tally.counter.twin] if isinstance(tally, _StaticTally) else []
         compile_twins(twins)
         while self._pending:
             launch, tally = self._pending[0]

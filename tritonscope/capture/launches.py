@@ -82,8 +82,8 @@ class Launch:
     perturbed: bool = False
     notes: list[str] = field(default_factory=list)
     caller: tuple[str, int] | None = None
-    held_up: bool = False
-    """Its first time, it waited for us to read its binary. The gap before it is then not the user's."""
+    held_us: float = 0
+    """How long it waited, its first time, for us to read its binary and its arguments."""
     in_graph: bool = False
 
 

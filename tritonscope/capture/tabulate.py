@@ -34,14 +34,12 @@ def tabulate(recording: Recording, rank: int) -> Tables:
     description = runs.pop("description").to_numpy()
     entries = descriptions["entry"].to_numpy(np.int32, na_value=-1)[description]
     if "start_us" in runs:
-        held_up = np.isin(entries, [place for place, launch in enumerate(launches) if launch.held_up])
         # A trial is no row, but the device was not idle while it ran.
         was_busy = (
             runs.pop("after_ours").to_numpy(bool) & ~descriptions["perturbed"].to_numpy(bool)[description]
         )
-        runs["idle_before_us"] = idle_before(runs.assign(rank=0)).mask(
-            was_busy | (held_up & ~pd.Index(entries).duplicated())
-        )
+        gaps = idle_before(runs.assign(rank=0))
+        runs["idle_before_us"] = gaps.mask(was_busy | _held_up(launches, entries, gaps))
     parts = {"work": _work(launches, entries), **_breakdowns(launches, entries), **_traces(launches, entries)}
 
     descriptions = descriptions.assign(rank=rank, **_fill(descriptions, recording.devices))
@@ -57,6 +55,15 @@ def tabulate(recording: Recording, rank: int) -> Tables:
             [(i, *function) for i, each in enumerate(builds) for function in each.functions], schema.SOURCES
         ),
     )
+
+
+def _held_up(launches: list[Launch], entries: Entries, gaps: pd.Series) -> NDArray[np.bool_]:
+    """Where over a tenth of the gap may be our own first look at the launch."""
+    firsts = np.flatnonzero(~pd.Index(entries).duplicated() & (entries >= 0))
+    held_us = np.array([launches[entry].held_us for entry in entries[firsts]])
+    is_held = np.zeros(len(entries), bool)
+    is_held[firsts] = held_us > gaps.iloc[firsts].to_numpy(float, na_value=np.nan) / 10
+    return is_held
 
 
 def _table(rows: Sequence[Sequence[Any]], columns: schema.Schema) -> pd.DataFrame:

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -14,14 +15,15 @@ from tritonscope.gallery import kernels, transformer
 from tritonscope.session import profile
 
 _PACKAGE_PARENT = Path(__file__).parents[2]
+_LIGHT = "default:optimizations=clock32,sched_stores"  # Plain records distort this attention.
 _INDUCTOR_CACHE = "TORCHINDUCTOR_CACHE_DIR"
 
 
-def record(path: Path, *steps: Callable[[], object], calls: int = 10, trace: bool = True) -> None:
+def record(path: Path, *steps: Callable[[], object], calls: int = 10, **options: Any) -> None:
     with profile():  # compiles the kernels and their counting twins
         for step in steps:
             step()
-    with profile(trace=trace) as recorded:
+    with profile(**options) as recorded:
         for _ in range(calls):
             for step in steps:
                 step()
@@ -51,9 +53,9 @@ def main(folder: Path) -> None:
     def train() -> object:
         return torch.autograd.grad(loss(tokens, *weights), weights)
 
-    record(folder / "attention.tscope", lambda: kernels.attention(q, k, v))
-    record(folder / "matmul.tscope", lambda: kernels.matmul(a, b), lambda: a @ b)
-    record(folder / "training.tscope", train, calls=3, trace=False)
+    record(folder / "attention.tscope", lambda: kernels.attention(q, k, v), trace=True, mode=_LIGHT)
+    record(folder / "matmul.tscope", lambda: kernels.matmul(a, b), lambda: a @ b, trace=True)
+    record(folder / "training.tscope", train, calls=3)
 
 
 if __name__ == "__main__":
