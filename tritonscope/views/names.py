@@ -12,13 +12,14 @@ import pandas as pd
 from tritonscope import units
 
 _NAMESPACE = re.compile(r"(?:\(anonymous namespace\)|\b\w+)::")
+_FUSED, _ENDING = re.compile(r"^triton_[a-z]+_fused_+"), re.compile(r"_[A-Za-z0-9]{1,4}\Z")
 _MOST_DIFFERENCES, _WIDTH = 2, 30
 
 
 def names(kernels: pd.DataFrame, width: int) -> list[tuple[str, str]]:
     """Each row's label, and what sets it apart from the other rows that have that label."""
     rows = kernels[["label", "origin", "config", "signature"]].to_dict("records")
-    labels = [units.shorten(_label(row), width) for row in rows]
+    labels = [_label(row, width) for row in rows]
     namesakes = defaultdict(list)
     for position, label in enumerate(labels):
         namesakes[label].append(position)
@@ -28,8 +29,16 @@ def names(kernels: pd.DataFrame, width: int) -> list[tuple[str, str]]:
     return [(label, differences[position]) for position, label in enumerate(labels)]
 
 
-def _label(row: Mapping[Any, Any]) -> str:
-    return _NAMESPACE.sub("", row["label"][:1000]) if row["origin"] == "library" else str(row["label"])
+def _label(row: Mapping[Any, Any], width: int) -> str:
+    """Generated names start alike, and end in what tells them apart."""
+    label = str(row["label"])[:1000]
+    if row["origin"] == "library":
+        label = _NAMESPACE.sub("", label)
+    if len(label) <= width:
+        return units.shorten(label, width)
+    label = _FUSED.sub("…", label)
+    ending = found[0] if len(label) > width and (found := _ENDING.search(label)) else ""
+    return units.shorten(label, width - len(ending)) + ending
 
 
 def _differences(rows: Sequence[Mapping[Any, Any]]) -> list[str]:

@@ -108,7 +108,14 @@ def plotted(kernels: pd.DataFrame) -> pd.DataFrame:
     roof = kernels["flops"] / kernels["floor_us"] / 1e6
     points = kernels.assign(roof=roof, height=kernels["tflops"] if _is_timed(kernels) else roof)
     place = points[["intensity", "height"]]
-    return points[(place.gt(0) & place.lt(math.inf)).all(axis=1)]
+    return _without_specks(points[(place.gt(0) & place.lt(math.inf)).all(axis=1)])
+
+
+def _without_specks(points: pd.DataFrame) -> pd.DataFrame:
+    """A step's few tiny launches would stretch the axes over many empty decades."""
+    time, is_unlabelled = points["total_us"], np.arange(len(points)) >= _MOST_LABELS
+    is_minor = time.lt(time.sum() / 200) & is_unlabelled
+    return points[~(is_minor & points["height"].lt(points.loc[~is_minor, "height"].min() / 10))]
 
 
 def draw_roofline(
