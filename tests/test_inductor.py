@@ -291,9 +291,10 @@ def test_max_autotunes_choices_are_in_the_autotune_table(device, monkeypatch):
     selectors = select_algorithm.AlgorithmSelectorCache
     monkeypatch.setattr(selectors, "do_autotuning", lambda *_: timings)
     with ts.profile() as profile:
-        assert selectors().do_autotuning("mm", nodes, layout, None, "", choices, None) is timings
+        for _layer in range(2):
+            assert selectors().do_autotuning("mm", nodes, layout, None, "", choices, None) is timings
     trials = profile.autotune
-    assert trials["key"].tolist() == ["float16[8,4]"] * 4
+    assert trials["key"].tolist() == ["float16[8,4]:[4,1]"] * 4
     assert trials["config"].tolist() == ["mm", "BLOCK=1", "BLOCK=2", "BLOCK=3"]
     assert trials["chosen"].tolist() == [False, True, False, False]
     assert (

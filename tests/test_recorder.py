@@ -54,24 +54,17 @@ def test_each_row_names_its_source_and_the_line_that_called_it(device):
     assert column(profile, "bytes") == [1024] * 4
 
 
-def test_the_gap_in_which_we_read_a_binary_is_not_the_users(device):
-    kernel = fresh(cases.increment)
+@pytest.mark.parametrize(("gap_us", "is_ours"), [(1, False), (10, True), (10**9, False)])
+def test_a_gap_that_our_first_look_at_a_binary_or_a_shape_could_fill_is_not_the_users(
+    device, gap_us, is_ours
+):
+    kernel, device.clock = fresh(cases.increment), itertools.count(1000, 1000 * (1 + gap_us))
     with ts.profile() as profile:
         device.enqueue("gemm")
-        for _ in range(2):
-            increment(kernel=kernel)
-    assert column(profile, "idle_before_us") == [None, None, 1]
-
-
-def test_nor_is_the_gap_before_a_new_shape_unless_it_is_far_longer_than_our_look(device):
-    kernel = fresh(cases.increment)
-    with ts.profile() as profile:
-        increment(1, kernel=kernel)
-        increment(2, kernel=kernel)
-        device.clock = itertools.count(next(device.clock) + 10**12, 2000)
-        increment(3, kernel=kernel)
-    assert column(profile, "idle_before_us")[1] is None
-    assert column(profile, "idle_before_us")[2] > 10**9
+        for programs in (1, 1, 2):
+            increment(programs, kernel=kernel)
+    first = None if is_ours else gap_us
+    assert column(profile, "idle_before_us") == [None, first, gap_us, first]
 
 
 def test_counts_land_on_their_rows_when_streams_interleave_and_names_are_shared(device):
@@ -308,8 +301,8 @@ def test_the_summary_owns_up_to_idle_time_that_counting_may_have_caused(device, 
         for _ in range(3):
             gather[(1,)](table, torch.arange(64), out, BLOCK=64)
             device.enqueue("gemm")
-    assert ("tritonscope held up 2 launches" in repr(profile)) == count
-    assert ("held up" in repr(profile)) == count
+    assert ("2 launches waited for tritonscope" in repr(profile)) == count
+    assert ("catching up" in repr(profile)) == count
 
 
 def test_a_timer_that_gave_way_gets_no_more_tags(device):

@@ -1,4 +1,4 @@
-"""The views of a fresh trace. The recorded examples have no text and no compiled code to join it to."""
+"""The views of a fresh trace."""
 
 import pytest
 import torch

@@ -147,7 +147,7 @@ def test_max_autotunes_templates_are_trials_and_no_rows(tmp_path, monkeypatch):
     assert result.eq(512).all()
     assert len(profile.launches.query("origin != 'copy'")) == 1
     trials = profile.autotune.query("kernel == 'mm'")
-    assert trials["key"].tolist() == ["float16[512,512], float16[512,512]"] * 3
+    assert trials["key"].tolist() == ["float16[512,512]:[512,1] float16[512,512]:[512,1]"] * 3
     assert trials["registers"].gt(0).sum() == trials["config"].str.contains("BLOCK_K").sum() == 2
     assert trials.query("chosen")["median_us"].tolist() == [trials["median_us"].min()]
 

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import pandas as pd
 
+BACK_TO_BACK_US = 3
+"""A microsecond or two lie between any kernels."""
+
 
 def idle_before(launches: pd.DataFrame) -> pd.Series:
     """For each launch, how long its device had run nothing on any stream. Missing for a device's first."""

@@ -21,7 +21,7 @@ def users_gaps(launches: pd.DataFrame) -> pd.Series:
 
 
 def held_up(launches: pd.DataFrame) -> int:
-    """How many launches waited for our own work, while the device ran out of what was queued."""
+    """How many launches waited for our own work or for a tuning, while the device's queue ran dry."""
     timed = launches["start_us"].notna()
     follows = launches.loc[timed, ["rank", "device"]].duplicated()
     return int((follows & users_gaps(launches)[timed].isna()).sum())

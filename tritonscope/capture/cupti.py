@@ -59,8 +59,8 @@ class CuptiTimer(Timer):
                 self._start(protons)
                 self._is_borrowed = True
                 return
-        self._start(own)
         shared_cupti.lend_to_proton(own._name)
+        self._start(own)
 
     def _start(self, library: ctypes.CDLL) -> None:
         self._cupti, sink = library, _load_sink()
@@ -74,11 +74,11 @@ class CuptiTimer(Timer):
             for kind in (*_TAGGING_KINDS, *_WORK_KINDS):
                 self._call("cuptiActivityEnable", kind)
                 disable.callback(self._cupti.cuptiActivityDisable, kind)
+            for query in _DRIVER_QUERIES.values():
+                self._cupti.cuptiActivityEnableDriverApi(query, 0)
+            for query in _RUNTIME_QUERIES.values():
+                self._cupti.cuptiActivityEnableRuntimeApi(query, 0)
             self._disable = disable.pop_all()
-        for query in _DRIVER_QUERIES.values():
-            self._cupti.cuptiActivityEnableDriverApi(query, 0)
-        for query in _RUNTIME_QUERIES.values():
-            self._cupti.cuptiActivityEnableRuntimeApi(query, 0)
 
         # These two run for every launch, and are too short to be worth releasing the GIL for.
         quick = ctypes.PyDLL(self._cupti._name)

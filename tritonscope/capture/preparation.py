@@ -58,7 +58,7 @@ class PreparationLog:
         self._last_compile: dict[str, _Spell] = {}
         self._graphs_compiling: list[None] = []  # a count that threads can share
         self._tunings: list[_Tuning] = []
-        self._choices: list[Trial] = []
+        self._choices: dict[tuple[str, str], list[Trial]] = {}
         self._last_tuning: dict[int, _Tuning] = {}  # by the id of a tuner, which its attempts keep alive
 
     def compiling(self, kernel: str) -> AbstractContextManager[object]:
@@ -89,13 +89,14 @@ class PreparationLog:
             yield
 
     def chose(self, kernel: str, key: str, choices: Sequence[Choice]) -> None:
-        timed = [each for each in choices if each.ms is not None]
-        fastest = min(timed, key=lambda each: each.ms or 0, default=None)
-        for each in choices:
-            us = None if each.ms is None else each.ms * 1e3
-            self._choices.append(
-                Trial(kernel, key, each.config, us, each.registers, each.spills, each is fastest, each.error)
-            )
+        """Each layer of a model asks again, and gets the first one's times."""
+        timed = [each for each in choices if each.us is not None]
+        fastest = min(timed, key=lambda each: each.us or 0, default=None)
+        trials = [
+            Trial(kernel, key, each.config, each.us, each.registers, each.spills, each is fastest, each.error)
+            for each in choices
+        ]
+        self._choices.setdefault((kernel, key), trials)
 
     @contextmanager
     def trying(self, attempt: Attempt) -> Iterator[None]:
@@ -111,7 +112,8 @@ class PreparationLog:
             raise
 
     def trials(self) -> list[Trial]:
-        return [*self._choices, *(trial for tuning in self._tunings for trial in tuning.trials())]
+        tunings = (*self._choices.values(), *(tuning.trials() for tuning in self._tunings))
+        return [trial for trials in tunings for trial in trials]
 
     def preparation(self) -> list[Preparation]:
         return [Preparation(each.kernel, each.activity, each.seconds * 1e6) for each in self._spells]

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from tritonscope.analysis.idle import idle_before
+from tritonscope.analysis.idle import BACK_TO_BACK_US, idle_before
 from tritonscope.capture.launches import Launch, Recording
 from tritonscope.capture.rows.join import join
 from tritonscope.hardware.device import Device
@@ -62,7 +62,8 @@ def _held_up(launches: list[Launch], entries: Entries, gaps: pd.Series) -> NDArr
     firsts = np.flatnonzero(~pd.Index(entries).duplicated() & (entries >= 0))
     held_us = np.array([launches[entry].held_us for entry in entries[firsts]])
     is_held = np.zeros(len(entries), bool)
-    is_held[firsts] = held_us > gaps.iloc[firsts].to_numpy(float, na_value=np.nan) / 10
+    gap_us = gaps.iloc[firsts].to_numpy(float, na_value=np.nan)
+    is_held[firsts] = (gap_us > BACK_TO_BACK_US) & (held_us > gap_us / 10)
     return is_held
 
 

@@ -13,26 +13,26 @@ SELECTOR = "torch._inductor.select_algorithm"
 
 class Choice(NamedTuple):
     config: str
-    ms: float | None
+    us: float | None
     registers: int | None
     spills: int | None
     error: str | None
 
 
 def operands(nodes: Sequence[Any]) -> str:
-    """Like `float16[512,64], float16[64,512]`."""
-    shapes = (f"{node.get_dtype()}[{','.join(map(str, node.get_size()))}]" for node in nodes)
-    return ", ".join(shape.removeprefix("torch.") for shape in shapes)
+    """Like `float16[512,64]:[64,1] float16[64,512]:[1,64]`: each one's shape, then its strides."""
+    texts = (f"{node.get_dtype()}{list(node.get_size())}:{list(node.get_stride())}" for node in nodes)
+    return " ".join(text.removeprefix("torch.").replace(", ", ",") for text in texts)
 
 
 def outcomes(choices: Sequence[Any], timings: Mapping[Any, float]) -> Iterator[Choice]:
     for choice in choices:
-        ms, error = timings.get(choice), None
+        us, error = timings.get(choice, math.inf) * 1e3, None
         if choice.failed:
-            ms, error = None, "it did not compile, or does not fit the device"
-        elif ms is None or not math.isfinite(ms):
-            ms, error = None, "Inductor passed it over"
-        yield Choice(choice.description or choice.name, ms, *_build(choice), error)
+            error = "it did not compile, or does not fit the device"
+        elif not math.isfinite(us):
+            error = "Inductor passed it over"
+        yield Choice(choice.description or choice.name, None if error else us, *_build(choice), error)
 
 
 def _build(choice: Any) -> tuple[int | None, int | None]:

@@ -157,8 +157,8 @@ class Summary:
         if not (is_notable and (count := spending.held_up(self._profile.launches))):
             return []
         return [
-            f"tritonscope held up {units.plural(count, 'launch', 'launches')}, so some of the idle time "
-            "may be the host catching up. For the gaps alone, run the cell again with `--no-count`."
+            f"{units.plural(count, 'launch', 'launches')} waited for tritonscope or an autotuner, "
+            "so some of the idle time may be the host catching up."
         ]
 
     def _next_steps(self) -> list[str]:

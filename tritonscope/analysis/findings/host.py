@@ -11,6 +11,7 @@ from tritonscope import units
 from tritonscope.analysis.findings.build import Place
 from tritonscope.analysis.findings.evidence import Evidence, Finding
 from tritonscope.analysis.findings.wording import names
+from tritonscope.analysis.idle import BACK_TO_BACK_US
 from tritonscope.analysis.spending import users_gaps
 
 _LONGEST_LAUNCH_US = 250  # A longer gap is other work of the host's.
@@ -27,9 +28,9 @@ def launch_bound(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     rows = launches[~(by_copy | launches["graph"])]
     rows = rows[rows["gap"] <= _LONGEST_LAUNCH_US]
     # Our hooks at most double a launch's host time. So a gap of over the time of the kernels beside it is
-    # not all ours. A microsecond or two lie between any kernels.
+    # not all ours.
     before = previous.loc[rows.index, "duration_us"]
-    late = rows[(rows["gap"] > before) & (rows["gap"] > 3)]
+    late = rows[(rows["gap"] > before) & (rows["gap"] > BACK_TO_BACK_US)]
     idle = float(late["gap"].sum())
     if len(late) < _FEWEST_LAUNCHES or idle < _LEAST_SHARE * (idle + launches["duration_us"].sum()):
         return
@@ -51,16 +52,16 @@ def launch_bound(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
 
 def autotuning(evidence: Evidence) -> Iterator[tuple[str, Finding]]:
     trials, launches = evidence.tables.autotune, evidence.tables.launches
-    by_inductor = set(launches.loc[launches["origin"] == "inductor", "kernel"].unique())
+    by_triton = set(launches.loc[launches["origin"] == "triton", "kernel"].unique())
     for name, rows in evidence.tables.preparation.groupby("kernel", observed=True):
         if not (runs := _most_on_a_rank(rows[rows["activity"] == "autotune"])):
             continue
         spent = float(rows["duration_us"].sum())
         tried = units.plural(int((trials["kernel"] == name).sum()), "trial", "trials")
         advice = "Call it once beforehand."
-        if name not in by_inductor:
+        if name in by_triton:
             advice += " With cache_results=True, the choice outlasts the process."
-        if runs > 1:
+        if name in by_triton and runs > 1:
             advice = (
                 f"Each of {runs:,} values of `key` tuned it afresh: leave out or round what varies. {advice}"
             )
