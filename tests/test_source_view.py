@@ -101,7 +101,7 @@ def test_highlighting_changes_no_character():
 
 
 def test_a_recording_with_no_text_shows_the_lines_that_it_has_and_says_so():
-    profile = ts.example("attention")
+    profile = altered(ts.example("attention"), builds=pd.DataFrame(), sources=pd.DataFrame())
     text = repr(profile.source())
     for line in profile.lines.itertuples():
         assert f"{line.line}  {line.source}" in text

@@ -110,7 +110,11 @@ def test_the_nsight_command_quotes_the_name():
 
 def test_the_summary_says_where_the_time_went():
     recorded = ts.example("matmul")
-    assert "Device: Triton 166 µs (13%), library 143 µs (11%), idle 996 µs (76%)" in repr(recorded)
+    rows = recorded.launches
+    parts = [*(rows.loc[rows["origin"] == each, "duration_us"].sum() for each in ("triton", "library"))]
+    parts.append(rows["idle_before_us"].sum())
+    shown = [f"{units.duration(each)} ({each / sum(parts):.0%})" for each in parts]
+    assert "Device: Triton {}, library {}, idle {}".format(*shown) in repr(recorded)
     assert "Host:" not in repr(recorded)
     rows = pd.DataFrame({"kernel": "k", "activity": ["compile", "autotune"], "duration_us": [1e6, 2e6]})
     prepared = staged.changed(
@@ -122,9 +126,10 @@ def test_the_summary_says_where_the_time_went():
 
 def test_both_forms_have_the_findings_and_what_cannot_be_seen():
     profile = ts.example("attention")
+    (recoverable,) = profile.findings.query("rule == 'imbalance'")["recoverable_us"]
     for text in (repr(profile), Page(profile._repr_html_()).text):
         assert "Uneven programs" in text
-        assert "up to 81 µs" in text
+        assert f"up to {units.duration(recoverable)}" in text
         assert "ncu --set full --kernel-name attention_kernel" in text
         assert ".timeline(0)" in text
 
@@ -271,3 +276,13 @@ def test_the_timeline_of_an_untraced_launch_names_the_traced_ones(launch):
 )
 def test_numbers_are_rounded_for_reading(show, value, text):
     assert show(value) == text
+
+
+def test_a_real_step_has_names_that_differ_and_a_roofline_that_is_not_mostly_empty():
+    step = ts.example("training")
+    labels = [label for label, _ in names(step.kernels, 40)]
+    assert any(re.fullmatch(r"…softmax_backward\w+…_\d+", each) for each in labels)
+    assert any(re.fullmatch(r"nvjet\w+…_[NT]{3}", each) for each in labels)
+    low, high = step.roofline().get_ylim()
+    assert step.kernels.query("tflops > 0")["tflops"].min() < low
+    assert high / low < 1e5

@@ -16,7 +16,7 @@ def examples() -> list[str]:
 
 
 def example(name: str) -> Profile:
-    """A traced profile from a real GPU. It opens on any machine."""
+    """A profile from a real GPU. It opens on any machine."""
     if name not in examples():
         raise OptionError(f"there is no example named {name!r}: choose from {', '.join(examples())}")
     return load(_FOLDER / f"{name}.tscope")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import sys
 import tempfile
@@ -30,6 +31,11 @@ def record(path: Path, *steps: Callable[[], object], calls: int = 10, **options:
     for table in vars(recorded._tables).values():
         for name in table.select_dtypes("category"):
             table[name] = table[name].cat.rename_categories(_without_folders)
+    sources = recorded._tables.sources
+    ours = sources[~sources["file"].str.startswith("torch/")]  # Its helpers' text is not ours to ship.
+    recorded._finish(
+        dataclasses.replace(recorded._tables, sources=ours.reset_index(drop=True)), recorded.meta
+    )
     print(recorded, recorded.save(path), sep="\n")
 
 
