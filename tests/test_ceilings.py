@@ -74,10 +74,10 @@ def test_a_device_gets_no_near_relatives_peaks(name, sms, expected):
     assert (found and found.name) == expected
 
 
-def test_the_recorded_h100_finds_its_row():
+def test_the_recorded_h200_finds_its_row():
     (told,) = ts.example("matmul").meta["devices"]
     del told["index"]
-    assert published_ceilings(Device(**told)).name == "H100 SXM"
+    assert published_ceilings(Device(**told)).name == "H200"
 
 
 def test_the_option_takes_measured_and_names_the_choices():

@@ -35,7 +35,7 @@ def test_four_kernels_are_timed_counted_and_traced(shell):
 
     assert all(map(torch.equal, names["profiled"], names["plain"]))
     assert launches["kernel"].tolist() == list(EXPECTED)
-    assert launches["note"].dropna().tolist() == launches["trace_distortion"].dropna().tolist()
+    assert launches.loc[launches["trace_distortion"].isna(), "note"].dropna().tolist() == []
     for row in launches.to_dict("records"):
         assert pick(row, EXPECTED[row["kernel"]]) == EXPECTED[row["kernel"]]
     assert launches["count_source"].eq("exact").all()

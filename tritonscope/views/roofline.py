@@ -114,7 +114,7 @@ def plotted(kernels: pd.DataFrame) -> pd.DataFrame:
 def _without_specks(points: pd.DataFrame) -> pd.DataFrame:
     """A step's few tiny launches would stretch the axes over many empty decades."""
     time, is_unlabelled = points["total_us"], np.arange(len(points)) >= _MOST_LABELS
-    is_minor = time.lt(time.sum() / 200) & is_unlabelled
+    is_minor = time.lt(time.sum() / 100) & is_unlabelled
     return points[~(is_minor & points["height"].lt(points.loc[~is_minor, "height"].min() / 10))]
 
 
