@@ -66,7 +66,7 @@ def test_a_users_column_is_missing_on_the_ranks_that_lack_it(tmp_path):
 def test_what_the_ranks_do_not_share_is_not_claimed(tmp_path):
     other = {"device": "Other", "ceilings": None, "notes": ["CUPTI dropped records."]}
     job = merged(tmp_path, timed(0, 2, a=1.0), changed(timed(1, 2, a=1.0), other))
-    assert job.meta["device"] == "NVIDIA H100 80GB HBM3, Other"
+    assert job.meta["device"] == "NVIDIA H200, Other"
     assert job.meta["ceilings"] is None
     assert job.meta["notes"][0] == "On rank 1: CUPTI dropped records."
     assert "different ceilings" in job.meta["notes"][1]
