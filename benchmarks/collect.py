@@ -48,12 +48,12 @@ def launched(count: int) -> Callable[[], Stop]:
 def recorded(count: int) -> Callable[[], Stop]:
     from tritonscope.capture.cupti import _ACTIVITY
     from tritonscope.gallery import kernels
-    from tritonscope.hardware.device import Device
+    from tritonscope.hardware.device import recorded_device
     from tritonscope.options import Options
     from tritonscope.session import Session
 
     example = ts.example("matmul")
-    device = Device(**{key: value for key, value in example.meta["devices"][0].items() if key != "index"})
+    device = recorded_device(example.meta["devices"][0])
     rows = example.launches.query("origin == 'triton'")
 
     def start() -> Stop:

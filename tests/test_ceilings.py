@@ -10,7 +10,7 @@ import torch
 
 import tritonscope as ts
 from tritonscope.hardware.ceilings import find_ceilings, parse_ceilings, published_ceilings
-from tritonscope.hardware.device import Device
+from tritonscope.hardware.device import recorded_device
 from tritonscope.hardware.published import GPUS
 
 # From other sources than the peaks: the boost clock in MHz, and one SM's fp32 and dense fp16 fmas a cycle.
@@ -76,8 +76,7 @@ def test_a_device_gets_no_near_relatives_peaks(name, sms, expected):
 
 def test_the_recorded_h200_finds_its_row():
     (told,) = ts.example("matmul").meta["devices"]
-    del told["index"]
-    assert published_ceilings(Device(**told)).name == "H200"
+    assert published_ceilings(recorded_device(told)).name == "H200"
 
 
 def test_the_option_takes_measured_and_names_the_choices():

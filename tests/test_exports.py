@@ -205,8 +205,7 @@ def test_proton_viewer_derives_our_rates_and_knows_what_is_unknown(tmp_path):
 
 def test_proton_viewers_utilisation_goes_by_our_bandwidth(tmp_path):
     one = recorded()
-    bytes_in_1_ms = round(one.meta["ceilings"]["bandwidth_gbps"] * 1e6)
-    profile = changed(one, launches=one.launches.head(1).assign(bytes=bytes_in_1_ms, duration_us=2000.0))
+    profile = changed(one, launches=one.launches.head(1).assign(bytes=4800 * 10**6, duration_us=2000.0))
     assert hatchet_of(profile, tmp_path, "util").at["matmul_kernel", "util"] == pytest.approx(0.5)
 
 

@@ -110,11 +110,7 @@ def test_the_nsight_command_quotes_the_name():
 
 def test_the_summary_says_where_the_time_went():
     recorded = ts.example("matmul")
-    rows = recorded.launches
-    parts = [*(rows.loc[rows["origin"] == each, "duration_us"].sum() for each in ("triton", "library"))]
-    parts.append(rows["idle_before_us"].sum())
-    shown = [f"{units.duration(each)} ({each / sum(parts):.0%})" for each in parts]
-    assert "Device: Triton {}, library {}, idle {}".format(*shown) in repr(recorded)
+    assert "Device: Triton 165 µs (9%), library 142 µs (8%), idle 1.51 ms (83%)" in repr(recorded)
     assert "Host:" not in repr(recorded)
     rows = pd.DataFrame({"kernel": "k", "activity": ["compile", "autotune"], "duration_us": [1e6, 2e6]})
     prepared = staged.changed(
@@ -126,10 +122,9 @@ def test_the_summary_says_where_the_time_went():
 
 def test_both_forms_have_the_findings_and_what_cannot_be_seen():
     profile = ts.example("attention")
-    (recoverable,) = profile.findings.query("rule == 'imbalance'")["recoverable_us"]
     for text in (repr(profile), Page(profile._repr_html_()).text):
         assert "Uneven programs" in text
-        assert f"up to {units.duration(recoverable)}" in text
+        assert "up to 81.1 µs" in text
         assert "ncu --set full --kernel-name attention_kernel" in text
         assert ".timeline(0)" in text
 
