@@ -22,6 +22,7 @@ import pandas as pd
 from tables import Targets, announce_device, table
 
 _COUNTED = ("exact", "replayed")
+_MOST_CHANGE = 3  # per cent
 
 
 def compile_ratio(kernels: pd.DataFrame) -> float:
@@ -29,11 +30,45 @@ def compile_ratio(kernels: pd.DataFrame) -> float:
     return twins / own
 
 
+def report_durations(kernels: pd.DataFrame, targets: Targets) -> None:
+    change, noise = (
+        100 * (kernels[arm] / kernels["uncounted_us"] - 1) for arm in ("counted_us", "control_us")
+    )
+    dependent = kernels["added_us"].notna()
+    spreads = {
+        "counting on, static": change[~dependent].abs(),
+        "counting on, data-dependent": change[dependent].abs(),
+        "counting off again": noise.abs(),
+    }
+    rows = (
+        [
+            name,
+            *(f"{each.quantile(q):.2f}" for q in (0.5, 0.9, 1)),
+            f"{(each >= _MOST_CHANGE).sum()} of {len(each)}",
+        ]
+        for name, each in spreads.items()
+    )
+    table("Change in duration, %", ["median", "90th percentile", "worst", f"{_MOST_CHANGE}% or more"], rows)
+
+    moved = kernels.assign(change=change, noise=noise, dependent=dependent)[change.abs() >= _MOST_CHANGE]
+    rows = (
+        [
+            r.kernel,
+            "data-dependent" if r.dependent else "static",
+            f"{r.uncounted_us:.1f}",
+            f"{r.change:+.1f}",
+            f"{r.noise:+.1f}",
+        ]
+        for r in moved.itertuples()
+    )
+    table("Kernels that moved", ["counts", "µs", "counting on, %", "off again, %"], rows)
+    targets.require(moved.empty, f"each kernel's duration within {_MOST_CHANGE}%")
+
+
 def report(kernels: pd.DataFrame, static: pd.DataFrame, targets: Targets) -> None:
     kernels = kernels.assign(
         counted=kernels["count_source"].isin(_COUNTED),
         added=kernels["added_us"] / kernels["uncounted_us"],
-        change=100 * (kernels["counted_us"] / kernels["uncounted_us"] - 1).abs(),
     )
 
     def summary(name: object, rows: pd.DataFrame) -> list[object]:
@@ -62,13 +97,7 @@ def report(kernels: pd.DataFrame, static: pd.DataFrame, targets: Targets) -> Non
     for row in kernels[kernels["note"].notna()].itertuples():
         print(f"{row.kernel}: {row.count_source}, {row.note}")
 
-    dependent = kernels["added"].notna()
-    spreads = {
-        "change in duration, static, %": kernels.loc[~dependent, "change"],
-        "change in duration, data-dependent, %": kernels.loc[dependent, "change"],
-    }
-    rows = ([name, *(f"{each.quantile(q):.2f}" for q in (0.5, 0.9, 1))] for name, each in spreads.items())
-    table("Over kernels", ["median", "90th percentile", "worst"], rows)
+    report_durations(kernels, targets)
 
     static = static.assign(ratio=static["added_us"] / static["kernel_us"])
     rows = (
@@ -82,7 +111,6 @@ def report(kernels: pd.DataFrame, static: pd.DataFrame, targets: Targets) -> Non
     targets.require(
         not kernels["added"].median() > 1.5, "data-dependent counts in 1.5 times the kernel's time"
     )
-    targets.require(not any(each.median() >= 3 for each in spreads.values()), "durations within 3%")
     targets.require(compile_ratio(kernels) <= 1, "twins that compile as fast as their kernels")
     targets.require(not static["extra"].any(), "no device work for a repeat")
     targets.require(

@@ -15,6 +15,7 @@ import pandas as pd
 import torch
 import triton
 import workloads
+from tables import in_turn
 
 from tritonscope.capture import inspector, twins
 from tritonscope.capture.launches import Recording
@@ -23,7 +24,9 @@ from tritonscope.model.schema import Tables
 from tritonscope.options import DEFAULT_SCRATCH_MB, Options
 from tritonscope.session import Session
 
-ROUNDS, STEPS = 3, 3
+ROUNDS, STEPS = 6, 3
+# The control repeats "off", and so shows how far a kernel's time moves by itself.
+ARMS = ("off", "on", "control")
 
 step_of = functools.cache(libraries.step_of)
 static_workloads = functools.cache(workloads.for_static_counts)
@@ -56,13 +59,14 @@ def measure_library(name: str) -> pd.DataFrame:
             step()
 
     rounds = [
-        _record(steps, count=count).assign(counting=count) for _ in range(ROUNDS) for count in (False, True)
+        _record(steps, count=arm == "on").assign(arm=arm)
+        for turn in range(ROUNDS)
+        for arm in in_turn(ARMS, turn)
     ]
     rows = pd.concat(rounds).query("origin in ('triton', 'inductor')")
     rows = rows.astype(dict.fromkeys(("kernel", "config", "signature", "count_source", "note"), object))
-    counted, uncounted = (
-        rows[rows["counting"] == each].groupby(["kernel", "config", "signature"], dropna=False)
-        for each in (True, False)
+    uncounted, counted, control = (
+        rows[rows["arm"] == arm].groupby(["kernel", "config", "signature"], dropna=False) for arm in ARMS
     )
     kernels = pd.DataFrame(
         {
@@ -70,6 +74,7 @@ def measure_library(name: str) -> pd.DataFrame:
             "note": counted["note"].first(),
             "uncounted_us": uncounted["duration_us"].median(),
             "counted_us": counted["duration_us"].median(),
+            "control_us": control["duration_us"].median(),
             "added_us": counted["added_us"].median(),
         }
     ).reset_index()

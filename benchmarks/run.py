@@ -18,7 +18,7 @@ from statistics import mean, median
 
 import worker
 from profilers import PROFILERS
-from tables import Targets, announce_device, table
+from tables import Targets, announce_device, in_turn, table
 
 OURS, PROTON, TORCH, BARE = "tritonscope", "Proton", "torch.profiler", "no profiler"
 PEERS = (OURS, PROTON, TORCH)
@@ -42,10 +42,9 @@ class Benchmark:
         )
 
     def _interleave(self, workload: str, launches: int, rounds: int) -> dict[str, list[worker.Round]]:
-        names = list(self._processes)
-        results: dict[str, list[worker.Round]] = {name: [] for name in names}
+        results: dict[str, list[worker.Round]] = {name: [] for name in self._processes}
         for turn in range(rounds):
-            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+            for name in in_turn(self._processes, turn):
                 results[name].append(
                     self._processes[name].submit(worker.measure, name, workload, launches).result()
                 )

@@ -1,7 +1,8 @@
-"""Prints results as Markdown, and keeps track of missed targets."""
+"""What the benchmarks share: the order of turns, tables in Markdown, and missed targets."""
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -12,6 +13,13 @@ def announce_device() -> None:
     if not torch.cuda.is_available():
         raise SystemExit("The benchmarks need a GPU, and none was found.")
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, Triton {triton.__version__}")
+
+
+def in_turn(names: Iterable[str], turn: int) -> deque[str]:
+    """Each turn starts with the next name, so that none gains from its place."""
+    order = deque(names)
+    order.rotate(-turn)
+    return order
 
 
 def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -14,7 +14,7 @@ from statistics import geometric_mean, median
 from typing import NamedTuple
 
 import workloads
-from tables import Targets, announce_device, table
+from tables import Targets, announce_device, in_turn, table
 
 import tritonscope as ts
 
@@ -46,10 +46,9 @@ def trace(launch: workloads.Launch, level: str, mode: str | None) -> Traced:
 
 
 def interleave(launch: workloads.Launch, rounds: int) -> dict[str, Traced]:
-    names = list(WAYS)
-    found: dict[str, list[Traced]] = {name: [] for name in names}
+    found: dict[str, list[Traced]] = {name: [] for name in WAYS}
     for turn in range(rounds):
-        for name in names[turn % len(names) :] + names[: turn % len(names)]:
+        for name in in_turn(WAYS, turn):
             found[name].append(trace(launch, *WAYS[name]))
     return {
         name: Traced(median(each.slowdown for each in runs), runs[-1].coverage)
