@@ -7,12 +7,15 @@ or their total time by over 2%.
 from __future__ import annotations
 
 import functools
+import math
 import multiprocessing
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import libraries
 import torch
@@ -35,11 +38,20 @@ def warm_step() -> libraries.Step:
 class Round(NamedTuple):
     kernels: float
     device_us: float
-    plain_ms: float
-    profiled_ms: float
-    later_ms: float
-    uncounted: float = 0
+    uncounted: float
     """Inductor's kernels that have no counts."""
+    plain_ms: float
+    first_ms: float
+    later_ms: float
+
+
+ROWS = {
+    "kernels": ("kernels", ",.0f"),
+    "device_us": ("their time, µs", ",.0f"),
+    "plain_ms": ("the step with no profiler, ms", ".1f"),
+    "first_ms": ("the first step of a profile, ms", ".1f"),
+    "later_ms": ("a later step, ms", ".1f"),
+}
 
 
 def wall_ms() -> float:
@@ -50,30 +62,32 @@ def wall_ms() -> float:
     return (time.perf_counter() - began) * 1e3
 
 
-def ours() -> Round:
+def time_steps(profiler: Callable[[], AbstractContextManager[Any]]) -> tuple[Any, dict[str, float]]:
+    """A profile of one step, and the wall clocks of a `Round`."""
     plain_ms = min(wall_ms(), wall_ms())
-    with ts.profile() as profile:
-        profiled_ms = wall_ms()
-    with ts.profile():
+    with profiler() as profile:
+        first_ms = wall_ms()
+    with profiler():
         later_ms = min(wall_ms() for _ in range(3))
+    return profile, {"plain_ms": plain_ms, "first_ms": first_ms, "later_ms": later_ms}
+
+
+def ours() -> Round:
+    profile, clocks = time_steps(ts.profile)
     rows = profile.launches.query("origin != 'copy'")
     uncounted = rows.query("origin == 'inductor'")["bytes"].isna().sum()
-    return Round(len(rows), rows["duration_us"].sum(), plain_ms, profiled_ms, later_ms, uncounted)
+    return Round(len(rows), rows["duration_us"].sum(), uncounted, **clocks)
 
 
 def theirs() -> Round:
-    plain_ms = min(wall_ms(), wall_ms())
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
-        profiled_ms = wall_ms()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]):
-        later_ms = min(wall_ms() for _ in range(3))
-    events = profiler.profiler.kineto_results.events()
+    device_only = [torch.profiler.ProfilerActivity.CUDA]
+    profile, clocks = time_steps(lambda: torch.profiler.profile(activities=device_only))
+    events = profile.profiler.kineto_results.events()
     on_device = [
         each for each in events if each.device_type().name == "CUDA" and not each.is_user_annotation()
     ]
     kernels = [each for each in on_device if not each.name().startswith(("Memcpy", "Memset"))]
-    device_us = sum(each.duration_ns() for each in kernels) / 1e3
-    return Round(len(kernels), device_us, plain_ms, profiled_ms, later_ms)
+    return Round(len(kernels), sum(each.duration_ns() for each in kernels) / 1e3, math.nan, **clocks)
 
 
 def main() -> int:
@@ -83,17 +97,10 @@ def main() -> int:
     with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
         rounds = [(first.submit(theirs).result(), second.submit(ours).result()) for _ in range(ROUNDS)]
     peer, own = (Round(*map(median, zip(*results, strict=True))) for results in zip(*rounds, strict=True))
-    titles = {
-        "kernels": ",.0f",
-        "their time, µs": ",.0f",
-        "the step with no profiler, ms": ".1f",
-        "the first step of a profile, ms": ".1f",
-        "a later step, ms": ".1f",
-    }
-    rows = [
-        [title, f"{mine:{form}}", f"{other:{form}}", f"{mine / other:.3f}"]
-        for (title, form), mine, other in zip(titles.items(), own, peer, strict=False)
-    ]
+    rows = []
+    for name, (title, form) in ROWS.items():
+        mine, other = getattr(own, name), getattr(peer, name)
+        rows.append([title, f"{mine:{form}}", f"{other:{form}}", f"{mine / other:.3f}"])
     table("A training step", ["tritonscope", "torch.profiler", "ratio"], rows)
 
     targets = Targets()

@@ -20,17 +20,17 @@ def users_gaps(launches: pd.DataFrame) -> pd.Series:
     return gaps.mask(launches["perturbed"])
 
 
-def held_up(launches: pd.DataFrame) -> int:
+def held_up(launches: pd.DataFrame, gaps: pd.Series) -> int:
     """How many launches waited for our own work or for a tuning, while the device's queue ran dry."""
     timed = launches["start_us"].notna()
     follows = launches.loc[timed, ["rank", "device"]].duplicated()
-    return int((follows & users_gaps(launches)[timed].isna()).sum())
+    return int((follows & gaps[timed].isna()).sum())
 
 
-def on_device(launches: pd.DataFrame) -> dict[str, float]:
+def on_device(launches: pd.DataFrame, gaps: pd.Series) -> dict[str, float]:
     """Microseconds by origin, and `idle` between launches. What took no time is left out."""
     parts = launches.groupby("origin", observed=True)["duration_us"].sum().to_dict()
-    parts["idle"] = users_gaps(launches).sum()
+    parts["idle"] = gaps.sum()
     order = ("triton", "inductor", "library", "copy", "idle")
     return {name: float(parts[name]) for name in order if parts.get(name, 0) > 0}
 

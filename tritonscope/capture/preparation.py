@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -88,15 +88,17 @@ class PreparationLog:
         with self._during(self._new(kernel, "autotune")), self._tags.hidden():
             yield
 
-    def chose(self, kernel: str, key: str, choices: Sequence[Choice]) -> None:
+    def chose(self, kernel: str, key: str, outcomes: Iterable[Choice]) -> None:
         """Each layer of a model asks again, and gets the first one's times."""
+        if (kernel, key) in self._choices:
+            return
+        choices = list(outcomes)
         timed = [each for each in choices if each.us is not None]
         fastest = min(timed, key=lambda each: each.us or 0, default=None)
-        trials = [
+        self._choices[kernel, key] = [
             Trial(kernel, key, each.config, each.us, each.registers, each.spills, each is fastest, each.error)
             for each in choices
         ]
-        self._choices.setdefault((kernel, key), trials)
 
     @contextmanager
     def trying(self, attempt: Attempt) -> Iterator[None]:

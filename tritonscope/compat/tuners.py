@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from types import ModuleType
@@ -42,7 +42,7 @@ class Observer(Protocol):
     def compiling_graph(self) -> AbstractContextManager[object]: ...
     def choosing(self, kernel: str) -> AbstractContextManager[object]: ...
     def trying(self, attempt: Attempt) -> AbstractContextManager[object]: ...
-    def chose(self, kernel: str, key: str, choices: Sequence[templates.Choice]) -> None: ...
+    def chose(self, kernel: str, key: str, choices: Iterable[templates.Choice]) -> None: ...
 
 
 def observe_preparation(patches: Patches, observer: Observer) -> None:
@@ -156,7 +156,7 @@ def _observe_templates(patches: Patches, observer: Observer, module: ModuleType)
         with suppress(Exception):  # A table is not worth the user's compile.
             name, nodes, _, _, _, choices, *_ = args
             if timings:
-                observer.chose(name, templates.operands(nodes), list(templates.outcomes(choices, timings)))
+                observer.chose(name, templates.operands(nodes), templates.outcomes(choices, timings))
         return timings
 
     patches.set(selectors, "do_autotuning", selecting)

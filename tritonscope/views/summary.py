@@ -96,10 +96,14 @@ class Summary:
         return f"{what}, {units.duration(profile.launches['duration_us'].sum())} of device time on {device}"
 
     @cached_property
+    def _gaps(self) -> pd.Series:
+        return spending.users_gaps(self._profile.launches)
+
+    @cached_property
     def _bars(self) -> Bars:
         profile = self._profile
         bars = {
-            "Device": spending.on_device(profile.launches),
+            "Device": spending.on_device(profile.launches, self._gaps),
             "Host": spending.on_host(profile._tables, profile.meta),
         }
         return {name: parts for name, parts in bars.items() if parts}
@@ -154,7 +158,7 @@ class Summary:
     def _catching_up(self) -> list[str]:
         device = self._bars.get("Device", {})
         is_notable = device.get("idle", 0) > _NOTABLE_IDLE * sum(device.values())
-        if not (is_notable and (count := spending.held_up(self._profile.launches))):
+        if not (is_notable and (count := spending.held_up(self._profile.launches, self._gaps))):
             return []
         return [
             f"{units.plural(count, 'launch', 'launches')} waited for tritonscope or an autotuner, "
