@@ -211,4 +211,6 @@ def test_a_slow_compile_shows_progress_and_a_quick_one_nothing(patience_s, monke
     some = [twins(name).twin(frozenset(), False) for name in ("gather", "page_table", "early_return")]
     compile_twins(some)
     assert all("ptx" in twin.compiled.asm for twin in some)
-    assert ("compiling counting twins" in capsys.readouterr().err) == (patience_s == 0)
+    shown = capsys.readouterr().err
+    assert ("compiling counting twins" in shown) == (patience_s == 0)
+    assert "/s" not in shown

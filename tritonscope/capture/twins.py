@@ -116,11 +116,10 @@ def compile_twins(twins: Iterable[Twin]) -> None:
         return
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)), "tritonscope")
     pending = {pool.submit(twin.compile) for twin in missing}
-    title = "tritonscope: compiling counting twins"
+    # No rate: tqdm would take it from the last poll alone.
+    layout = "tritonscope: compiling counting twins {bar} {n}/{total} {elapsed}"
     try:
-        with tqdm(
-            desc=title, total=len(pending), unit="twin", delay=_SILENT_FOR_S, leave=False, miniters=0
-        ) as bar:
+        with tqdm(total=len(pending), bar_format=layout, delay=_SILENT_FOR_S, leave=False, miniters=0) as bar:
             while pending:
                 done, pending = wait(pending, timeout=0.2)
                 bar.update(len(done))
