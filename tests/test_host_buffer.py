@@ -55,6 +55,37 @@ def test_the_clock_rate_is_measured(name):
     assert scopes["start_us"].min() == pytest.approx(0, abs=1e-9)
 
 
+def programs_in_turn(count, before_ns, scope_ns, after_ns):
+    """One-warp programs on one SM at 2 GHz, each with one scope, and with work before and after it."""
+    slots, life = [], before_ns + scope_ns + after_ns
+    for program in range(count):
+        entry, start = program * life, 2 * (program * life + before_ns)
+        times = [entry, 0, entry + life, 0, entry + life, 0]
+        slots += [0xDEADBEEF, program, 0, 16, *times, 4, 0, start, 1 << 31, start + 2 * scope_ns]
+    return np.array([1, 4, 40, 44, 4 * len(slots), 1, count, 1, 60, 1, 0, *slots], "<u4").tobytes()
+
+
+@pytest.mark.parametrize(
+    ("layout", "clock_ghz", "source"),
+    [((1, 0, 1000, 0), None, "span"), ((3, 700, 1000, 9000), None, "waves"), ((1, 700, 1000, 0), 2, "given")],
+)
+def test_work_outside_the_scopes_does_not_stretch_them(layout, clock_ghz, source):
+    scopes = ts.read_host_buffer(programs_in_turn(*layout), {}, clock_ghz=clock_ghz)
+    assert scopes["duration_us"].eq(1).all()
+    assert (scopes.attrs["clock_ghz"], scopes.attrs["clock_source"]) == (2, source)
+
+
+def test_a_rate_that_no_gpu_works_at_gives_no_times():
+    scopes = ts.read_host_buffer(programs_in_turn(1, 700, 1000, 9000), {})
+    assert (scopes["duration_us"].isna().all(), scopes.attrs["clock_source"]) == (True, None)
+
+
+@pytest.mark.parametrize("clock_ghz", [0, 1980, "2", True, float("nan")])
+def test_a_given_rate_must_be_in_gigahertz(clock_ghz):
+    with pytest.raises(ts.TritonscopeError, match="clock_ghz must be"):
+        ts.read_host_buffer(programs_in_turn(1, 0, 1000, 0), {}, clock_ghz=clock_ghz)
+
+
 def test_with_no_baseline_cycles_are_given_and_times_are_missing():
     scopes = ts.read_host_buffer(one_warp((7, 0, 100), (7, 1, 150)), {})
     assert scopes[["scope", "cycles"]].to_numpy().tolist() == [["scope 7", 50]]

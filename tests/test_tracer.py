@@ -70,6 +70,39 @@ def test_a_scope_that_an_early_return_leaves_open_is_not_a_row(device):
     assert profile.warp_time["cycles"].isna().tolist() == [False] * 8 + [True] * 8
 
 
+def test_a_branch_has_its_own_phases_and_runs(device):
+    profile = traced(kernels.every_other_pass, (3,), *floats(), 3)
+    loop = [" loop", *["  load", "  math", "  store"] * 2]
+    assert outline(profile) == [
+        "prologue",
+        "branch",
+        " prologue",
+        "  load",
+        *loop,
+        " epilogue",
+        "  math",
+        "  store",
+    ]
+    assert outline(profile, 2) == ["prologue", "branch"]
+
+
+def test_a_loop_on_another_path_is_not_before_or_after(device):
+    @triton.jit
+    def two_paths(x, passes):
+        if tl.program_id(0) == 0:
+            for index in range(passes):
+                tl.store(x + index, 1.0)
+            tl.store(x + 9, 1.0)
+            return
+        first = tl.load(x)
+        for index in range(passes):
+            tl.store(x + index + 1, first)
+
+    profile = traced(two_paths, (2,), torch.zeros(16), 3, trace="phases")
+    assert outline(profile, 0)[-2:] == ["loop", "epilogue"]
+    assert outline(profile, 1) == ["prologue", "prologue", "loop"]
+
+
 def test_a_kernel_with_no_scopes_runs_and_is_timed_with_the_reason(device):
     x, out = floats()
     profile = traced(kernels.repeat, (1,), x, out, 2, trace="scopes")

@@ -91,6 +91,48 @@ def test_a_persistent_tma_kernel_has_a_loop_in_a_loop():
     assert twin.metadata.tensordesc_meta == binary.kernel.metadata.tensordesc_meta
 
 
+@pytest.mark.parametrize("mode", [None, "default:optimizations=sched_stores"])
+def test_a_flattened_loop_shows_its_tiles_stores_and_no_scope_that_was_pulled_apart(mode):
+    binary = binary_of(compile_for(traced.flattened_matmul, *traced.matmul_arguments(512)), mode=mode)
+    in_main_loop = outline(binary)[outline(binary).index("  mma") :]
+    assert "  store" in in_main_loop
+    assert "author" not in {scope.kind for scope in binary.twin.scopes}
+    assert binary.notes[0].endswith("left out: 'tile'")
+    compiled(binary)
+
+
+@triton.jit
+def halvings(value):
+    count = 0
+    while value > 1:
+        value //= 2
+        count += 1
+    return count
+
+
+@pytest.mark.parametrize(("work", "runs"), [("hash", ["math"]), ("loop in a map", ["math"]), ("address", [])])
+def test_integer_work_is_math_unless_it_is_for_an_address(work, runs):
+    @triton.jit
+    def integers(x, WORK: tl.constexpr):
+        offsets = tl.arange(0, 128)
+        values = tl.load(x + offsets * 3)
+        if WORK == "hash":
+            values = tl.randint(7, values)
+        elif WORK == "loop in a map":
+            values = tl.map_elementwise(halvings, values)
+        else:
+            offsets = (values ^ 5) % 128
+        tl.store(x + offsets, values, offsets + 1 < 99)
+
+    binary = binary_of(compile_for(integers, FLOATS.int(), work))
+    assert [scope.kind for scope in binary.twin.scopes] == ["phase", "load", *runs, "store"]
+    compiled(binary)
+
+
+def test_a_causal_mask_makes_no_run_of_its_own():
+    assert outline(binary_of(gallery_kernel("attention")))[:4] == ["prologue", " load", "loop", " wait"]
+
+
 def test_gluons_scopes_need_no_set_up_and_leave_none():
     kernel, record = compile_for(traced.scoped_gluon, FLOATS, FLOATS), pl.record
     binary = binary_of(kernel)

@@ -79,6 +79,32 @@ def repeat(x, out, passes):
 
 
 @triton.jit
+def every_other_pass(x, out, passes):
+    """All of it is under a guard, and the work of its loop under another."""
+    if tl.program_id(0) < 2:
+        offsets = tl.program_id(0) * 128 + tl.arange(0, 128)
+        total = tl.load(x + offsets)
+        for index in range(passes):
+            if index % 2 == 0:
+                total += tl.load(x + offsets, volatile=True)
+                tl.store(out + offsets, total)
+        tl.store(out + offsets, total * 2)
+
+
+@triton.jit
+def flattened_matmul(a, b, out, n):
+    """The compiler makes one loop of the two, with each tile's epilogue under an `if`."""
+    across = n // 128
+    for tile in tl.range(tl.program_id(0), across * across, tl.num_programs(0), flatten=True):
+        with pl.scope("tile"):
+            row, column = tile // across * 128, tile % across * 128
+            total = tl.zeros((128, 128), tl.float32)
+            for start in range(0, n, 64):
+                total = tl.dot(a.load([row, start]), b.load([column, start]).T, total)
+            out.store([row, column], total.to(tl.float16))
+
+
+@triton.jit
 def where_am_i(out):
     x, y, z = tl.program_id(0), tl.program_id(1), tl.program_id(2)
     program = x + tl.num_programs(0) * (y + tl.num_programs(1) * z)

@@ -122,6 +122,22 @@ def test_a_persistent_tma_kernel_shows_each_tile():
     assert passes_of(profile, profile.scopes["kind"] == "mma") == {16 // 4 * 512 // 64}
 
 
+def test_runs_in_a_branch_are_seen_only_when_it_is_taken():
+    x, out = torch.ones(2, 256)
+    profile = trace(lambda: traced.every_other_pass[(2,)](x, out, 5))
+    assert out.eq(8).all()
+    assert passes_of(profile, profile.scopes["kind"] == "store") == {3 + 1}
+    assert profile.traces["epilogue_share"][0] > 0
+    assert_nested(profile.scopes)
+
+
+@hopper
+def test_a_flattened_tma_kernel_shows_each_tile():
+    profile = trace(lambda: traced.flattened_matmul[(4,)](*traced.matmul_arguments(512)))
+    assert passes_of(profile, profile.scopes["kind"] == "store") == {16 // 4}
+    assert passes_of(profile, profile.scopes["kind"] == "mma") == {16 // 4 * 512 // 64}
+
+
 @hopper
 @pytest.mark.parametrize("buffer", ["shared", "global"])
 def test_specialised_gluon_warps_have_their_roles(buffer):

@@ -21,6 +21,7 @@ from tritonscope.ir.tracing.kinds import SPECIALISE
 from tritonscope.ir.tracing.records import ANCHOR
 from tritonscope.ir.tracing.sampling import on_sample
 from tritonscope.model.counts import line_columns
+from tritonscope.trace import rate
 from tritonscope.trace.boundaries import with_unrecorded
 from tritonscope.trace.decode import decode
 from tritonscope.trace.mode import Mode
@@ -86,7 +87,8 @@ class TracedBinary:
         """The scopes and the warps of a filled buffer, and notes on them."""
         metadata = self.kernel.metadata
         cost = _RECORD_CYCLES[metadata.target.backend] if "time_shift" in self.mode.optimizations else 0
-        decoded = decode(Slots(words, metadata.num_warps, plan.buffer.warps), top_ghz, cost)
+        slots = Slots(words, metadata.num_warps, plan.buffer.warps)
+        decoded = decode(slots, lambda readings: rate.of_our_twin(readings, top_ghz), cost)
         scopes, warps = self._named(decoded.scopes), decoded.warps
         warps["role"] = warps["warp"].map(self.twin.roles)
         for table in (scopes, warps):
@@ -94,7 +96,7 @@ class TracedBinary:
 
         notes = (
             []
-            if decoded.calibrated
+            if decoded.rate.source
             else [f"the trace's times assume the device's top clock, {top_ghz:.2f} GHz"]
         )
         if dropped := int(warps["dropped_records"].sum()):

@@ -1,9 +1,8 @@
-"""From SM cycle counters to one time axis."""
+"""Reads the SMs' cycle counters, over their wraps and carries."""
 
 from __future__ import annotations
 
 import numpy as np
-import pandas as pd
 
 from tritonscope.errors import FormatError
 from tritonscope.trace.slots import Int64s, Records
@@ -11,8 +10,6 @@ from tritonscope.trace.slots import Int64s, Records
 SHORT_WRAP, LONG_WRAP = 1 << 32, 1 << 43
 _HIGH_BITS = 0x7FF
 _READ_CYCLES = 1 << 10  # A generous bound on the time between reading a clock's low and high words.
-_SHORTEST_BASELINE_NS = 500
-_FASTEST_GHZ = 4
 
 
 def raw_clocks(records: Records) -> Int64s:
@@ -55,16 +52,3 @@ def steps(records: Records, clock: Int64s, wrap: int) -> Int64s:
         raise FormatError("the trace buffer is corrupt: a warp's clock runs backwards")
     step[far[is_deferred]] -= wrap
     return step
-
-
-def frequency_ghz(sm: Int64s, clock: Int64s, nanoseconds: Int64s, wrap: int) -> float | None:
-    """From pairs of a clock and a time since the run began, read at about the same moment.
-
-    Each SM has its own counter, so each gives its longest baseline. None if those are too short.
-    """
-    early = np.flatnonzero(nanoseconds < wrap // 2 // _FASTEST_GHZ)  # Later, the counter may have wrapped.
-    by_sm = pd.Series(nanoseconds[early], early).groupby(sm[early])
-    first, last = by_sm.idxmin().to_numpy(np.int64), by_sm.idxmax().to_numpy(np.int64)
-    cycles = signed(clock[last] - clock[first], wrap).sum()
-    elapsed = (nanoseconds[last] - nanoseconds[first]).sum()
-    return float(cycles / elapsed) if cycles > 0 and elapsed >= _SHORTEST_BASELINE_NS * first.size else None

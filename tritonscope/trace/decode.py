@@ -7,6 +7,7 @@ in the cache, and its time and memory grow only as the result does.
 from __future__ import annotations
 
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from tritonscope.trace import clock as clocks
+from tritonscope.trace.rate import Rate, Readings
 from tritonscope.trace.slots import Int64s, Records, Slots
 
 _BATCH_RECORDS = 1 << 15
@@ -27,14 +29,11 @@ class Decoded:
     scopes: pd.DataFrame
     """By program, warp and start, with a scope's `id` in place of its name."""
     warps: pd.DataFrame
-    calibrated: bool
+    rate: Rate
 
 
-def decode(slots: Slots, fallback_ghz: float = np.nan, record_cycles: int = 0) -> Decoded:
-    """`fallback_ghz` serves where the buffer's own timestamps cannot give the clock rate.
-
-    Each record moves itself and the later ones of its warp back by `record_cycles`.
-    """
+def decode(slots: Slots, calibrate: Callable[[Readings], Rate], record_cycles: int = 0) -> Decoded:
+    """Each record moves itself and the later ones of its warp back by `record_cycles`."""
     # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this one,
     # which is never touched, every batch would fault its temporaries in anew.
     np.empty(_BATCH_RECORDS * 128, np.uint8)
@@ -43,7 +42,7 @@ def decode(slots: Slots, fallback_ghz: float = np.nan, record_cycles: int = 0) -
     cuts = np.searchsorted(totals, np.arange(_BATCH_RECORDS, totals[-1], _BATCH_RECORDS))
     for first, stop in itertools.pairwise(np.unique([0, *cuts, totals.size])):
         decoder.add(slice(first, stop))
-    return decoder.finish(fallback_ghz)
+    return decoder.finish(calibrate)
 
 
 class _Decoder:
@@ -98,29 +97,33 @@ class _Decoder:
         self._batches.append((batch, rows))
         self._slot_rows[batch] = lane_rows.reshape(-1, sampled).sum(axis=1)
 
-    def finish(self, fallback_ghz: float) -> Decoded:
+    def finish(self, calibrate: Callable[[Readings], Rate]) -> Decoded:
         """A program's first record stands for its entry, and its last for its exit."""
         slots = self._slots
         used = slots.kept.any(axis=1)
         whole = used & ~slots.dropped.any(axis=1)
         began = slots.entry_ns.min()
         entry, exit_ = slots.entry_ns - began, slots.exit_ns - began
-        ghz = clocks.frequency_ghz(
-            np.concatenate([slots.sm[whole], slots.sm[used]]),
-            np.concatenate([(self._origin + self._earliest)[whole], (self._origin + self._latest)[used]]),
-            np.concatenate([entry[whole], exit_[used]]),
-            self._wrap,
+        readings = Readings(
+            sm=np.concatenate([slots.sm[whole], slots.sm[used]]),
+            is_exit=np.repeat([False, True], [whole.sum(), used.sum()]),
+            clock=np.concatenate(
+                [(self._origin + self._earliest)[whole], (self._origin + self._latest)[used]]
+            ),
+            nanoseconds=np.concatenate([entry[whole], exit_[used]]),
+            wrap=self._wrap,
+            lifetime_ns=float(np.median(exit_ - entry)),
         )
-        rate = ghz or fallback_ghz
-        origin_cycles = np.where(whole, entry * rate - self._earliest, exit_ * rate - self._latest)
+        rate = calibrate(readings)
+        origin_cycles = np.where(whole, entry * rate.ghz - self._earliest, exit_ * rate.ghz - self._latest)
 
         scopes = {name: values[: self._rows] for name, values in self._scopes.items()}
         for batch, rows in self._batches:
             scopes["start_us"][rows] += np.repeat(origin_cycles[batch], self._slot_rows[batch])
-        scopes["start_us"] /= rate * 1e3
-        np.divide(scopes["cycles"], rate * 1e3, out=scopes["duration_us"])
+        scopes["start_us"] /= rate.ghz * 1e3
+        np.divide(scopes["cycles"], rate.ghz * 1e3, out=scopes["duration_us"])
         warps = pd.DataFrame({**self._lanes, "dropped_records": slots.dropped.ravel()}, copy=False)
-        return Decoded(pd.DataFrame(scopes, copy=False), warps, calibrated=ghz is not None)
+        return Decoded(pd.DataFrame(scopes, copy=False), warps, rate)
 
     def _timed(self, records: Records, batch: slice) -> tuple[Records, Int64s, Int64s]:
         """The records of each lane in order of time, with their clocks and their times."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import struct
 from collections.abc import Mapping
 from contextlib import suppress
@@ -12,6 +13,7 @@ import pandas as pd
 
 from tritonscope.errors import FormatError, OptionError
 from tritonscope.model import schema
+from tritonscope.trace import rate
 from tritonscope.trace.decode import decode
 from tritonscope.trace.slots import Slots
 
@@ -21,17 +23,29 @@ _IDS = 256
 _DEVICES = (1, 2)  # CUDA and HIP. Their slots are laid out alike.
 
 
-def read_host_buffer(data: Any, names: Mapping[int, str]) -> pd.DataFrame:
+def read_host_buffer(data: Any, names: Mapping[int, str], *, clock_ghz: float | None = None) -> pd.DataFrame:
     """Decodes Proton's `InstrumentationHook.host_buffer` into a table like `Profile.scopes`.
 
     `data` is bytes or an array of uint8, and `names` maps scope ids to names. The result's
     `attrs["dropped_records"]` is how many records a full buffer overwrote.
+
+    Times rest on `attrs["clock_ghz"]`. If `attrs["clock_source"]` is "span", they are right only where the
+    scopes reach from each program's entry to its exit. For other scopes, give the SMs' `clock_ghz`.
     """
-    known = _names(names)
-    decoded = decode(_slots(_as_bytes(data)))
+    known, given = _names(names), _given_rate(clock_ghz)
+    decoded = decode(_slots(_as_bytes(data)), lambda readings: given or rate.of_any_scopes(readings))
     table = _table(decoded.scopes, known)
     table.attrs["dropped_records"] = int(decoded.warps["dropped_records"].sum())
+    table.attrs["clock_ghz"], table.attrs["clock_source"] = decoded.rate
     return table
+
+
+def _given_rate(ghz: Any) -> rate.Rate | None:
+    if ghz is None:
+        return None
+    if isinstance(ghz, bool) or not isinstance(ghz, numbers.Real) or not 0.1 <= float(ghz) <= 10:
+        raise OptionError(f"clock_ghz must be a number of gigahertz from 0.1 to 10, not {ghz!r:.40}")
+    return rate.Rate(float(ghz), "given")
 
 
 def _table(scopes: pd.DataFrame, names: Mapping[int, str]) -> pd.DataFrame:

@@ -32,7 +32,8 @@ def marks(module: Module) -> tuple[list[Mark], list[str]]:
     unpaired += [name for (name, _), starts in started.items() if starts]
     listed = ", ".join(map(repr, dict.fromkeys(unpaired)))
     note = f"scopes that do not start and then end in one pass of one loop are left out: {listed}"
-    return found, [note] if unpaired else []
+    # Where pipelining has moved a start a pass ahead, the records that do pair belong to different passes.
+    return [mark for mark in found if mark.name not in unpaired], [note] if unpaired else []
 
 
 def changed_schedule(plain: str, scoped: str) -> bool:

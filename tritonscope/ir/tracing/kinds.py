@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections.abc import Container
 
 from tritonscope.ir import types
-from tritonscope.ir.nodes import Op
+from tritonscope.ir.dataflow import Dataflow
+from tritonscope.ir.nodes import Op, Value
 
 LOOPS = ("scf.for", "scf.while")
 SPECIALISE = "ttg.warp_specialize"
@@ -27,17 +28,53 @@ _KINDS = {
     }.items()
     for name in names.split()
 }
+_INDEXING = {f"arith.{name}" for name in ("addi", "subi", "muli", "extsi", "cmpi", "andi", "ori")}
 
 
 def kind_of(op: Op) -> str | None:
-    """None for what is no work of its own, such as address arithmetic."""
-    if op.name == "scf.if":
-        inside = Counter(kind for block in op.blocks for inner in block.ops if (kind := kind_of(inner)))
-        return inside.most_common(1)[0][0] if inside else None
-    if op.name.startswith(("arith.", "math.")) and op.name != "arith.constant":
-        return "math" if types.is_float(op.results[0].type) and types.shape(op.results[0].type) else None
+    """None for what is no work of its own, and for integer arithmetic, which may be for addresses."""
+    if _is_tile_arithmetic(op):
+        return "math" if types.is_float(op.results[0].type) else None
     return _KINDS.get(op.name)
 
 
+def kinds_of(op: Op, integer_math: Container[Op] = ()) -> set[str]:
+    """An `if` has all those of its branches."""
+    if op.name == "scf.if":
+        return {kind for block in op.blocks for inner in block.ops for kind in kinds_of(inner, integer_math)}
+    kind = "math" if op in integer_math else kind_of(op)
+    return {kind} if kind else set()
+
+
+def integer_math_in(kernel: Op) -> set[Op]:
+    """The integer arithmetic on tiles that is for no address and no mask, such as a hash."""
+    found: set[Op] = set()
+    for holder in (op for op in kernel.walk() if op is kernel or op.name.startswith(SPECIALISE)):
+        flow = Dataflow(holder)
+        places = [operand for op in flow.ops for operand in _places(op)]
+        _, addressing = flow.slice(places, kept=[op for op in flow.ops if op.name.startswith(SPECIALISE)])
+        _, selecting = flow.slice(op.operands[0] for op in flow.ops if op.name == "arith.select")
+        masking = {op for op in selecting if op.name in _INDEXING}
+        found |= set(filter(_is_tile_arithmetic, flow.ops)) - addressing - masking
+    return found
+
+
 def has_phases(op: Op) -> bool:
-    return any(inner.name in (*LOOPS, SPECIALISE) for inner in op.walk())
+    """A loop in a combiner is part of its op."""
+    if op.name == "scf.if":
+        return any(has_phases(inner) for block in op.blocks for inner in block.ops)
+    return op.name in (*LOOPS, SPECIALISE)
+
+
+def _is_tile_arithmetic(op: Op) -> bool:
+    computes = op.name.startswith(("arith.", "math.", "tt.mulhiui")) and op.name != "arith.constant"
+    return computes and bool(types.shape(op.results[0].type))
+
+
+def _places(op: Op) -> list[Value]:
+    """The operands that say where an op reads or writes."""
+    if kind_of(op) == "store" and op.name.startswith("tt."):
+        return [
+            each for each in op.operands if types.is_pointer(each.type) or types.element(each.type) == "i1"
+        ]
+    return op.operands if kind_of(op) in ("load", "store") else []

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 
 from tritonscope.ir.locations import source_line
-from tritonscope.ir.nodes import Module, Op, Region
-from tritonscope.ir.tracing.kinds import LOOPS, SPECIALISE, has_phases, kind_of
-from tritonscope.ir.tracing.records import ANCHOR, RECORD, Mark
+from tritonscope.ir.nodes import Block, Module, Op, Region
+from tritonscope.ir.tracing.kinds import LOOPS, SPECIALISE, has_phases, integer_math_in, kinds_of
+from tritonscope.ir.tracing.records import ANCHOR, Mark
 from tritonscope.ir.tracing.roles import partitions
 
 PHASE = "phase"
@@ -22,6 +23,7 @@ class Marker:
         self._partner = {each.start: each.end for each in authored} | {
             each.end: each.start for each in authored
         }
+        self._integer_math = integer_math_in(module.kernel)
         self.marks = list(authored)
         self.stretches: list[list[Mark]] = []
         """The runs of each follow one another, with no other record among them."""
@@ -38,26 +40,39 @@ class Marker:
 
     def _mark_body(self, blocks: Region, loops: int) -> None:
         """Of the kernel, or of a partition. An early return makes blocks, and no scope spans two."""
-        ahead = total = sum(has_phases(op) for block in blocks for op in block.ops)
-
-        def phase(ops: list[Op]) -> list[Op]:
-            return self._mark(_phase(total - ahead, ahead), PHASE, None, loops).around(
-                self._straight(ops, loops)
-            )
-
+        later = _reachable(blocks)
+        looping = {block for block in blocks if any(map(has_phases, block.ops))}
         for block in blocks:
-            *body, terminator = block.ops
-            block.ops = []
-            for is_nested, group in itertools.groupby(body, has_phases):
-                ops = list(group)
-                if is_nested:
-                    ahead -= len(ops)
-                    block.ops += self._parts(ops, loops)
+            before = any(block in later[each] for each in looping)
+            self._mark_block(block, loops, loop_before=before, loop_after=bool(later[block] & looping))
+
+    def _mark_block(self, block: Block, loops: int, *, loop_before: bool, loop_after: bool) -> None:
+        *body, terminator = block.ops
+        ahead = sum(map(has_phases, body)) + loop_after
+        block.ops = []
+        for is_nested, group in itertools.groupby(body, has_phases):
+            if not is_nested:
+                block.ops += self._phase(_phase_name(loop_before, ahead > 0), list(group), loops)
+                continue
+            for op in group:
+                ahead -= 1
+                if op.name == "scf.if":
+                    block.ops += self._mark("branch", PHASE, op, loops).around([op])
+                    for each in op.blocks:
+                        self._mark_block(each, loops, loop_before=loop_before, loop_after=ahead > 0)
                 else:
-                    inside = set(ops)
-                    leaving = {op for op in ops if op in self._partner and self._partner[op] not in inside}
-                    block.ops += _between(ops, leaving, phase)
-            block.ops.append(terminator)
+                    block.ops += self._nested(op, loops)
+                loop_before = True
+        block.ops.append(terminator)
+
+    def _phase(self, name: str, ops: list[Op], loops: int) -> list[Op]:
+        inside = set(ops)
+        leaving = {op for op in ops if op in self._partner and self._partner[op] not in inside}
+        return _between(
+            ops,
+            leaving,
+            lambda each: self._mark(name, PHASE, None, loops).around(self._straight(each, loops)),
+        )
 
     def _parts(self, ops: list[Op], loops: int) -> list[Op]:
         marked: list[Op] = []
@@ -83,23 +98,27 @@ class Marker:
     def _straight(self, ops: list[Op], loops: int) -> list[Op]:
         if not self._marks_runs:
             return ops
-        return _between(
-            ops, {op for op in ops if op in self._partner}, lambda each: list(self._runs(each, loops))
-        )
+        cuts = [op for op in ops if not self._fits_in_a_run(op)]
+        for block in (block for op in cuts if op.name == "scf.if" for block in op.blocks):
+            block.ops[:-1] = self._straight(block.ops[:-1], loops)
+        return _between(ops, set(cuts), lambda each: list(self._runs(each, loops)))
+
+    def _fits_in_a_run(self, op: Op) -> bool:
+        """The author's records do not, nor does an `if` with unlike work."""
+        is_authors = any(inner in self._partner for inner in op.walk())
+        return not is_authors and len(kinds_of(op, self._integer_math)) <= 1
 
     def _runs(self, ops: list[Op], loops: int) -> Iterator[Op]:
         """An op with no kind, such as address arithmetic, joins the work that follows it."""
-        self.stretches.append([])
+        self.stretches.append(stretch := [])
         done = 0
-        kinds = [(position, kind) for position, op in enumerate(ops) if (kind := kind_of(op))]
+        kinds = [
+            (position, kind) for position, op in enumerate(ops) for kind in kinds_of(op, self._integer_math)
+        ]
         for kind, group in itertools.groupby(kinds, lambda pair: pair[1]):
             positions = [position for position, _ in group]
             run, done = ops[done : positions[-1] + 1], positions[-1] + 1
-            mark = self._mark(kind, kind, ops[positions[0]], loops)
-            if any(inner.name == RECORD for op in run for inner in op.walk()):  # the author's, in a branch
-                self.stretches += [[mark], []]
-            else:
-                self.stretches[-1].append(mark)
+            stretch.append(mark := self._mark(kind, kind, ops[positions[0]], loops))
             yield from mark.around(run)
         yield from ops[done:]
 
@@ -114,7 +133,19 @@ def _between(ops: list[Op], cuts: set[Op], mark: Callable[[list[Op]], list[Op]])
     return [op for is_cut, group in groups for op in (group if is_cut else mark(list(group)))]
 
 
-def _phase(loops_before: int, loops_after: int) -> str:
-    if loops_before:
-        return "between loops" if loops_after else "epilogue"
-    return "prologue" if loops_after else "body"
+def _reachable(blocks: Region) -> dict[Block, set[Block]]:
+    """From each block. Only returns make blocks, so none leads back."""
+    by_label = {block.label: block for block in blocks}
+
+    @functools.cache
+    def after(block: Block) -> set[Block]:
+        successors = {by_label[label] for label in block.ops[-1].successors}
+        return successors.union(*map(after, successors))
+
+    return {block: after(block) for block in blocks}
+
+
+def _phase_name(loop_before: bool, loop_after: bool) -> str:
+    if loop_before:
+        return "between loops" if loop_after else "epilogue"
+    return "prologue" if loop_after else "body"

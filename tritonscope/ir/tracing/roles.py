@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tritonscope.errors import Unsupported
 from tritonscope.ir.builder import Builder
 from tritonscope.ir.nodes import Module, Op, Region, Value
-from tritonscope.ir.tracing.kinds import SPECIALISE, kind_of
+from tritonscope.ir.tracing.kinds import SPECIALISE, kinds_of
 
 _WARP_GROUP = 4
 _SPARE_CAPTURES = 4  # of 8 bytes: for two pointers, a shared buffer's offset, and alignment
@@ -46,17 +46,18 @@ def warp_roles(module: Module) -> dict[int, str | None]:
         return dict.fromkeys(range(default))
 
     most = max(sum(op.integers("partitionNumWarps")) for op in specialised)
-    work: defaultdict[int, set[str | None]] = defaultdict(set)
+    work: defaultdict[int, set[str]] = defaultdict(set)
     for op in specialised:
         for warps, region in [
             (range(default), op.regions[0]),
             *_workers(op, default, most + -most % _WARP_GROUP),
         ]:
-            kinds = {kind_of(inner) for block in region for each in block.ops for inner in each.walk()}
+            ops = [inner for block in region for each in block.ops for inner in each.walk()]
+            kinds = {kind for each in ops for kind in kinds_of(each)}
             for warp in warps:
                 work[warp] |= kinds
     if _role(work[0]) == "wait":  # The default warps do their part before and after the others.
-        outside = {kind_of(op) for block in module.kernel.blocks for op in block.ops}
+        outside = {kind for block in module.kernel.blocks for op in block.ops for kind in kinds_of(op)}
         work |= dict.fromkeys(range(default), outside)
     return {warp: _role(kinds) for warp, kinds in sorted(work.items())}
 
@@ -74,5 +75,5 @@ def _workers(op: Op, first: int, count: int) -> Iterator[tuple[range, Region]]:
         first += size
 
 
-def _role(kinds: set[str | None]) -> str:
+def _role(kinds: set[str]) -> str:
     return "+".join(kind for kind in _TELLING if kind in kinds) or ("math" if "math" in kinds else "wait")
