@@ -83,6 +83,34 @@ def test_launches_alike_on_two_streams_are_counted_only_if_their_order_cannot_ma
         assert column(profile, "origin") == ["triton"] * 2
 
 
+def test_a_grid_that_is_in_doubt_is_missing(device):
+    kernel = triton.jit(fill)
+    with ts.profile(), device.capture(torch.cuda.CUDAGraph(), 2) as graph:
+        for stream, grid in enumerate([(4, 2), (2, 4)], 1):
+            with device.on_stream(stream):
+                kernel[grid](torch.zeros(256), 16)
+    profile = replayed(graph)
+    assert column(profile, "grid_x") == [None, None]
+    assert "fill" in str(profile)
+
+
+def test_a_tuners_captured_trials_are_not_looked_at(device, monkeypatch):
+    def in_a_graph(call, quantiles):
+        with device.capture(torch.cuda.CUDAGraph()):
+            call()
+        return [1.0]
+
+    looks = []
+    monkeypatch.setattr("tritonscope.capture.graphs.binary_of", looks.append)
+    configs = [triton.Config({}, num_warps=each) for each in (2, 4)]
+    ts.watch_graphs()
+    kernel = triton.autotune(configs, [], do_bench=in_a_graph)(triton.jit(fill))
+    kernel[(1,)](torch.zeros(256), 16)
+    assert looks == []
+    in_a_graph(lambda: kernel[(1,)](torch.zeros(256), 16), None)
+    assert len(looks) == 1
+
+
 def test_a_replay_that_differs_from_its_capture_is_not_counted(device, fills):
     ts.watch_graphs()
     with device.capture(torch.cuda.CUDAGraph()) as graph:

@@ -290,10 +290,16 @@ def test_max_autotunes_choices_are_in_the_autotune_table(device, monkeypatch):
     timings = dict(zip(choices, (2.0, 1.0, float("inf")), strict=False))
     selectors = select_algorithm.AlgorithmSelectorCache
     monkeypatch.setattr(selectors, "do_autotuning", lambda *_: timings)
+    monkeypatch.setattr(ir.ChoiceCaller, "hash_key", lambda choice: choice.description)
     with ts.profile() as profile:
-        for _layer in range(2):
-            assert selectors().do_autotuning("mm", nodes, layout, None, "", choices, None) is timings
-    trials = profile.autotune
+        for offered in (
+            choices,
+            choices,
+            choices[:1],
+        ):  # two layers alike, and another op on the same operands
+            assert selectors().do_autotuning("mm", nodes, layout, None, "", offered, None) is timings
+    trials = profile.autotune[:4]
+    assert profile.autotune[4:]["chosen"].tolist() == [True]
     assert trials["key"].tolist() == ["float16[8,4]:[4,1]"] * 4
     assert trials["config"].tolist() == ["mm", "BLOCK=1", "BLOCK=2", "BLOCK=3"]
     assert trials["chosen"].tolist() == [False, True, False, False]

@@ -177,6 +177,7 @@ def test_a_folder_that_cannot_be_written_costs_one_measurement_in_each_process(g
     (tmp_path / "tritonscope").touch()
     first, launches = choose(), gpu.launches
     assert (choose(), gpu.launches, first[1]) == (first, launches, [])
+    assert measured.own_ceilings(devices.UNKNOWN).bandwidth_gbps == first[0].bandwidth_gbps
 
 
 def test_another_model_or_partition_has_its_own_file_in_the_folder(gpu):

@@ -9,6 +9,8 @@ import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import cases
+import devices
+import numpy as np
 import pytest
 import torch
 import triton
@@ -39,6 +41,58 @@ def test_a_launch_is_counted_and_a_librarys_is_timed(device):
     assert column(profile, "bytes") == [3 * 1024, None]
     assert column(profile, "num_warps") == [4, 8]
     assert column(profile, "count_source") == ["exact", "unknown"]
+
+
+@pytest.mark.parametrize("programs", [np.int32(3), torch.tensor(3), torch.tensor([3], dtype=torch.int32)])
+def test_a_grid_may_hold_anything_that_is_an_index(device, programs):
+    source, target = torch.zeros(2, 384)
+    with ts.profile() as profile:
+        fresh(cases.increment)[(programs,)](source, target, BLOCK=128)
+    assert (column(profile, "bytes"), target.eq(1).all()) == ([3 * 1024], True)
+    assert column(profile, "signature")[0].endswith("grid=[3,1,1]")
+
+
+def test_two_functions_of_one_name_are_two_kernels(device):
+    @triton.jit
+    def namesake(x):
+        tl.store(x, tl.load(x) + 1)
+
+    first = namesake
+
+    @triton.jit
+    def namesake(x):
+        tl.store(x, tl.load(x) * 2 + 1)
+
+    with ts.profile() as profile:
+        for kernel in (first, namesake, first):
+            kernel[(1,)](torch.zeros(1))
+    assert profile.kernels[["calls", "flops"]].to_numpy().tolist() == [[2, 1], [1, 2]]
+    assert profile.kernels["signature"].str.endswith(" definition=2").tolist() == [False, True]
+    assert profile.lines["flops"].tolist() == [1, 2]
+
+
+def test_a_kernels_bound_is_that_of_most_of_its_launches(device):
+    kernel = fresh(cases.increment)
+    with ts.profile(ceilings=ts.Ceilings("slow", 1.5, vector_tflops={"fp32": 1})) as profile:
+        for cold_ns in (9000, 0, 0):
+            increment(kernel=kernel)
+            device.records[-1]["end"] += cold_ns
+    assert column(profile, "bound") == ["latency", "memory", "memory"]
+    assert profile.kernels["bound"].tolist() == ["memory"]
+
+
+def test_the_roofs_are_the_busiest_devices_and_another_model_gets_no_floors(device, monkeypatch):
+    monkeypatch.setattr("tritonscope.capture.gpu.query_device", [devices.L4, devices.H100].__getitem__)
+    monkeypatch.setattr("tritonscope.compat.runtime.devices_in_use", lambda: [0, 1])
+    with pytest.warns(ts.TritonscopeWarning, match="on NVIDIA L4 have no floors"), ts.profile() as profile:
+        increment()
+        increment()
+        monkeypatch.setattr(torch.cuda, "current_device", lambda: 1)
+        increment()
+        device.records[-1] |= {"device": 1, "end": device.records[-1]["end"] + 9000}
+    assert profile.meta["device"] == devices.H100.name
+    assert profile.launches["floor_us"].notna().tolist() == [False, False, True]
+    assert profile.launches["gbps"].notna().all()
 
 
 def test_each_row_names_its_source_and_the_line_that_called_it(device):
@@ -178,6 +232,15 @@ def test_a_cold_autotuned_kernel_is_one_row_and_its_configs_are_the_autotune_tab
     assert table["registers"][1:].tolist() == [REGISTERS] * 3
     assert table["median_us"].isna().tolist() == table["error"].notna().tolist() == [True, *[False] * 3]
     assert "no 32" in table["error"][0]
+
+
+def test_where_medians_tie_the_chosen_config_is_the_one_that_ran(device):
+    quantiles = iter([[5.0, 5.0, 6.0], [5.0, 4.0, 5.0]])
+    configs = [triton.Config({"BLOCK": block}) for block in (64, 128)]
+    kernel = triton.autotune(configs, ["n"], do_bench=lambda *_, **__: next(quantiles))(triton.jit(sized))
+    with ts.profile() as profile:
+        kernel[(1,)](torch.zeros(64), torch.zeros(64), 64)
+    assert profile.autotune.query("chosen")["config"].tolist() == column(profile, "config")
 
 
 def test_each_key_is_a_tuning_and_a_warm_one_adds_nothing(device):

@@ -13,7 +13,12 @@ import triton.language as tl
 from cases import ints
 from corpus import CASES
 from corpus.case import Launch, ones, zeros
-from offline import gallery_kernel
+from offline import TARGETS, gallery_kernel
+from triton.backends.compiler import GPUTarget
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia import blackwell
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tritonscope as ts
 from tritonscope.capture.counter import LaunchCounter
@@ -76,6 +81,55 @@ def test_a_replay_keeps_the_kernels_fences():
 
 def test_a_twin_that_waits_has_warps_for_its_large_tiles():
     assert twins("work_queue_with_large_tiles").twin(frozenset({2, 3}), False).code.warps == 8
+
+
+def test_a_twin_that_waits_on_a_large_tile_shares_it_among_warps():
+    assert twins("while_on_a_large_tile_of_its_own").twin(frozenset({0}), False).code.warps == 8
+
+
+def test_a_twin_that_would_take_minutes_to_compile_is_refused():
+    @triton.jit
+    def drain(flags, indices, out):
+        small, large = tl.arange(0, 16), tl.arange(0, 32768)
+        while tl.max(tl.load(flags + small)) > 0:
+            tl.store(flags + small, 0)
+            tl.store(out + tl.load(indices + large), 1.0)
+
+    launch = Launch(drain, (1,), (ints(*[1] * 16), zeros(32768, dtype=torch.int32), zeros(4)), {})
+    assert "would take minutes to compile" in row_of(launch)["note"]
+
+
+@pytest.mark.parametrize("acts_on_it", [False, True])
+def test_a_float_max_through_a_descriptor_is_counted_but_never_replayed(device, acts_on_it):
+    @triton.jit
+    def running_max(source, target, first, ACTS: tl.constexpr):
+        target.atomic_max([0, 0], source.load([tl.program_id(0) * 16, 0]) * 2)
+        if ACTS and tl.load(first) > 0:
+            tl.store(first, 0.0)
+
+    source, target = zeros(32, 32, dtype=torch.float16), zeros(16, 32, dtype=torch.float16)
+    tiles = [TensorDescriptor.from_tensor(each, [16, 32]) for each in (source, target)]
+    row = row_of(Launch(running_max, (2,), (*tiles, target, acts_on_it), {}))
+    if acts_on_it:
+        assert "float max or min" in row["note"]
+    else:
+        assert [row[name] for name in ("flops", "bytes_atomic", "bytes")] == [1024, 2048, 4096]
+
+
+@pytest.mark.skipif(not hasattr(blackwell.tensor_memory_descriptor, "get_reg_layout"), reason="no load_max")
+def test_a_max_that_comes_with_a_load_from_tensor_memory_has_its_flops(monkeypatch):
+    @gluon.jit
+    def row_maxima(out):
+        tile = blackwell.allocate_tensor_memory(
+            gl.float32, [128, 64], blackwell.TensorMemoryLayout([128, 64], 1)
+        )
+        layout: gl.constexpr = tile.get_reg_layout()
+        _, maxima = tile.load_max(layout)
+        rows: gl.constexpr = gl.SliceLayout(1, layout)
+        gl.store(out + gl.arange(0, 128, rows), gl.convert_layout(maxima, rows))
+
+    monkeypatch.setitem(TARGETS, "sm_103", GPUTarget("cuda", 103, 32))
+    assert row_of(Launch(row_maxima, (1,), (zeros(128),), {}), target="sm_103")["flops"] == 128 * 63
 
 
 def test_a_launch_that_strays_after_one_that_did_not_is_counted_the_next_time():

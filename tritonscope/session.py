@@ -15,7 +15,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from tritonscope._version import __version__
-from tritonscope.analysis.roofline import rated
+from tritonscope.analysis.roofline import only_for_model, rated
 from tritonscope.analysis.traces import distortion_warnings
 from tritonscope.capture import backend
 from tritonscope.capture.launches import Recording
@@ -138,8 +138,12 @@ class Session:
         rank, world_size = _from_torchrun("RANK") or 0, _from_torchrun("WORLD_SIZE")
         tables, interpreted = tabulate(recording, rank), self._backend == "interpreter"
         # The device that did the most work names the profile.
-        busiest = tables.launches["device"].mode()
-        index = int(busiest.iloc[0]) if len(busiest) else min(recording.devices, default=0)
+        busy = tables.launches.groupby("device")["duration_us"].agg(["sum", "size"])
+        index = (
+            int(busy.sort_values(["sum", "size"], ascending=False).index[0])
+            if len(busy)
+            else min(recording.devices, default=0)
+        )
         device = recording.devices.get(index)
         ceilings, notes = choose_ceilings(
             self._options.ceilings, index, device, interpreted=interpreted, work=tables.work
@@ -147,6 +151,9 @@ class Session:
         # Empty as yet, and a million rows of them would stay in memory beside those that replace them.
         tables = dataclasses.replace(tables, launches=tables.launches.drop(columns=list(RATE_COLUMNS)))
         launches = rated(tables.launches, tables.work, ceilings, recording.devices, own_ceilings(device))
+        if device and not isinstance(self._options.ceilings, Ceilings):
+            launches, unrated = only_for_model(launches, recording.devices, device)
+            notes = [*notes, *unrated]
 
         meta: dict[str, Any] = {
             "versions": {

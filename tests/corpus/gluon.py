@@ -173,3 +173,65 @@ def staged_indices(out):
 def gluon_addresses_from_shared_memory():
     note = "a value from shared or tensor memory decides"
     return Launch(staged_indices, (1,), (zeros(128),), {"bytes": None}, source="unknown", note=note)
+
+
+@gluon.jit
+def copy_with_own_descriptors(source, target, rows, pitch):
+    layout: gl.constexpr = gl.NVMMASharedLayout.get_default_for([64, 64], gl.float16)
+    a = tma.make_tensor_descriptor(source, [rows, 48], [pitch, 1], [64, 64], layout)
+    b = tma.make_tensor_descriptor(target, [rows, 64], [64, 1], [64, 64], layout)
+    tile = gl.allocate_shared_memory(gl.float16, [64, 64], layout)
+    done = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(done, count=1)
+    hopper.fence_async_shared()
+    mbarrier.expect(done, 2 * 64 * 64)
+    tma_load(a, [gl.program_id(0) * 64, 0], done, tile)
+    mbarrier.wait(done, 0)
+    tma_store(b, [gl.program_id(0) * 64, 0], tile)
+    tma.store_wait(0)
+
+
+@case(targets=("sm_90", "sm_100"), interpretable=False)
+def gluon_descriptors_made_on_the_device():
+    read = len({(row * 112 + byte) // 32 for row in range(100) for byte in range(96)}) * 32
+    args = (halves(100, 56), halves(100, 64), 100, 56)
+    return Launch(copy_with_own_descriptors, (2,), args, moved(9600, 12800, read + 12800))
+
+
+@gluon.jit
+def post_length(slot, ready):
+    gl.store(slot, 5)
+    mbarrier.arrive(ready)
+
+
+@gluon.jit
+def fill_to_length(slot, out, ready):
+    mbarrier.wait(ready, 0)
+    for index in range(gl.load(slot)):
+        gl.store(out + index, 1.0)
+
+
+@gluon.jit
+def handover(slot, out):
+    ready = gl.allocate_shared_memory(gl.int64, [1], mbarrier.MBarrierLayout())
+    mbarrier.init(ready, count=1)
+    gl.warp_specialize([(post_length, (slot, ready)), (fill_to_length, (slot, out, ready))], [1], [24])
+
+
+@case(targets=("sm_90",), interpretable=False, repeatable=False)
+def gluon_partitions_that_talk_through_memory():
+    note = "may act on what another writes"
+    return Launch(handover, (1,), (ints(0), zeros(8)), {"bytes": None}, source="unknown", note=note)
+
+
+@gluon.jit
+def atomic_by_address(counters):
+    addresses = counters.to(gl.int64) + 4 * gl.arange(0, 128, ROW).to(gl.int64)
+    result: gl.constexpr = gl.distributed_type(gl.int32, [128], ROW)
+    gl.inline_asm("atom.global.add.u32 $0, [$1], 1;", "=r,l", [addresses], result, is_pure=False)
+
+
+@case(targets=NVIDIA, interpretable=False, available=hasattr(gl, "inline_asm"))
+def gluon_asm_that_uses_memory():
+    args, note = (ints(*[0] * 128),), "might use memory"
+    return Launch(atomic_by_address, (1,), args, {"bytes": None}, source="unknown", note=note)

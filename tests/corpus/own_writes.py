@@ -235,3 +235,17 @@ def at_random(out):
 @case(targets=NVIDIA, interpretable=False, repeatable=False)
 def address_from_the_clock():
     return refused(at_random, (1,), (zeros(64),), "inline asm (mov.u64) decides")
+
+
+@triton.jit
+def count_down(values, BLOCK: tl.constexpr):
+    tile = values + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    while tl.max(tl.load(tile)) > 0:
+        tl.store(tile, tl.load(tile) - 1)
+        tl.debug_barrier()
+
+
+@case()
+def while_on_a_large_tile_of_its_own():
+    values, size = torch.arange(8192, dtype=torch.int32) % 4, 4 * 8192
+    return replayed(count_down, (2,), (values,), moved(7 * size, 3 * size, 2 * size), {"BLOCK": 4096})

@@ -25,6 +25,16 @@ def peak_scratch(run, **options):
     return only_launch(run, **options), torch.cuda.max_memory_allocated() - before
 
 
+def test_a_grid_may_be_a_tensor_on_the_device():
+    source, target = torch.zeros(2, 384)
+    programs = torch.tensor(3, dtype=torch.int32)
+    with ts.profile() as profile:
+        cases.increment[(programs,)](source, target, BLOCK=128)
+    assert triton_rows(profile)["bytes"].tolist() == [3 * 1024]
+    assert profile.launches["origin"].tolist() == ["copy", "triton"]  # as Triton's launcher reads it
+    assert target.eq(1).all()
+
+
 def test_scratch_follows_what_is_touched():
     table, out = torch.empty(1 << 32, dtype=torch.int16), torch.zeros(1024, dtype=torch.int16)
     indices = torch.arange(1024) * (1 << 22)

@@ -67,11 +67,18 @@ def summarise(launches: pd.DataFrame) -> pd.DataFrame:
         share=total / total.sum(),
         count_source=pd.Series(exactness, index=launches.index).groupby(number).min(),
         note=_join_distinct(launches["note"], number),
-        bound=steady["bound"].first(),
+        bound=_commonest(launches["bound"][undisturbed], number[undisturbed]),
         from_cache=steady["from_cache"].mean() >= 0.5,
         recoverable_us=above_floor.where(above_floor >= 0),
     )
     return schema.conform(table.sort_values("total_us", ascending=False, kind="stable"), schema.KERNELS)
+
+
+def _commonest(texts: pd.Series, number: pd.Series) -> pd.Series:
+    """Of equally common ones, the first."""
+    sizes = texts.groupby([number.rename("number"), texts.rename("text")], observed=True, sort=False).size()
+    ranked = sizes.sort_values(ascending=False, kind="stable").index.to_frame(index=False)
+    return ranked.drop_duplicates("number").set_index("number")["text"]
 
 
 def _join_distinct(texts: pd.Series, number: pd.Series) -> pd.Series:

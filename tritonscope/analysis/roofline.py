@@ -26,6 +26,20 @@ def rated(
     return table.assign(from_cache=served_from_cache(table, own))
 
 
+def only_for_model(
+    launches: pd.DataFrame, devices: Mapping[int, Device], model: Device
+) -> tuple[pd.DataFrame, list[str]]:
+    """A profile has one set of roofs, so the launches on another model of GPU lose what rests on them."""
+    unlike = [index for index, each in devices.items() if (each.name, each.sms) != (model.name, model.sms)]
+    elsewhere = launches["device"].isin(unlike).to_numpy(bool) & launches["bytes"].notna()
+    if not elsewhere.any():
+        return launches, []
+    columns = ("floor_us", "roof_fraction", "bound", "from_cache")
+    names = ", ".join(sorted({devices[index].name for index in launches.loc[elsewhere, "device"].unique()}))
+    note = f"The roofs are those of {model.name}, so the launches on {names} have no floors."
+    return launches.assign(**{name: launches[name].mask(elsewhere) for name in columns}), [note]
+
+
 def with_rates(launches: pd.DataFrame, work: pd.DataFrame, ceilings: Ceilings | None) -> pd.DataFrame:
     flops, moved = launches["flops"].astype(schema.REAL), launches["bytes"].astype(schema.REAL)
     duration = launches["duration_us"].where(launches["duration_us"] > 0)

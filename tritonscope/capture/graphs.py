@@ -22,7 +22,7 @@ from tritonscope.capture import tap
 from tritonscope.capture.binary import Argument, Binary, binary_of
 from tritonscope.capture.callers import Callers, Place
 from tritonscope.capture.launches import Call
-from tritonscope.compat import inductor
+from tritonscope.compat import inductor, tuners
 from tritonscope.compat.dynamo import never_compiled
 from tritonscope.compat.patches import Patches
 from tritonscope.compat.runtime import Grid
@@ -45,8 +45,8 @@ class Node(NamedTuple):
 class Capture:
     nodes: list[Node] = field(default_factory=list)
     streams: list[int] = field(default_factory=list)
-    is_alone: bool = True
-    """While two captures are open, we cannot tell whose a launch is."""
+    is_watched: bool = True
+    """A tuner's trial is not. Nor are two that are open at once, since a launch could be either's."""
 
     def told_apart(self) -> list[Node]:
         """A record has only a name and a size. The order tells the rest, but only within one stream."""
@@ -69,6 +69,7 @@ def _in_common(nodes: list[Node]) -> Node:
         if any(vars(each)[name] != value for each in calls)
     }
     kept = {name: vars(first.call)[name] for name in ("kernel", "grid", "num_ctas")}
+    kept["is_grid_known"] = "grid" not in differing
     call = dataclasses.replace(first.call, **{**differing, **kept})  # type: ignore[arg-type]
     return Node(first.binary, call, None, None)
 
@@ -159,13 +160,13 @@ class Watcher:
         if not self._open:
             self._callers = Callers()
             self._listening.enter_context(tap.listening(self._note, captured=True))
-        self._open[id(graph)] = Capture()
+        self._open[id(graph)] = Capture(is_watched=not tuners.is_in_a_trial())
         for capture in self._open.values():
-            capture.is_alone &= len(self._open) == 1
+            capture.is_watched &= len(self._open) == 1
 
     def _ended(self, graph: Any, succeeded: bool) -> None:
         capture = self._open.pop(id(graph), None)
-        if capture and capture.is_alone and succeeded:
+        if capture and capture.is_watched and succeeded:
             self._captures[graph] = capture
         if not self._open:
             self._listening.close()
@@ -179,6 +180,8 @@ class Watcher:
     ) -> None:
         enqueue()
         with suppress(Exception):  # Its replays then match nothing, and their note says so.
+            if not any(capture.is_watched for capture in self._open.values()):
+                return
             binary = binary_of(inductor.with_source(kernel))
             node = Node(
                 binary, binary.call(grid, args), tuple(binary.arguments(args)), self._callers.nearest()

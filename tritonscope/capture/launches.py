@@ -53,6 +53,8 @@ class Call:
     spills: int | None = None
     shared_bytes: int | None = None
     build: Build | None = None
+    is_grid_known: bool = True
+    """If not, only the product of `grid` is right."""
 
     @property
     def ctas(self) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -33,7 +33,7 @@ class _Tuning:
 
     def trials(self) -> Iterator[Trial]:
         timed = [each for each in self.attempts if each.ms is not None and not self.aborted]
-        fastest = min(timed, key=lambda each: each.ms or 0, default=None)
+        fastest = min(timed, key=lambda each: (each.ms, each.tie_breaks), default=None)
         if any(each.is_in_use for each in timed):
             fastest = next((each for each in timed if each.is_in_use and each.is_in_use()), None)
         for each in self.attempts:
@@ -58,7 +58,7 @@ class PreparationLog:
         self._last_compile: dict[str, _Spell] = {}
         self._graphs_compiling: list[None] = []  # a count that threads can share
         self._tunings: list[_Tuning] = []
-        self._choices: dict[tuple[str, str], list[Trial]] = {}
+        self._choices: dict[Hashable, list[Trial]] = {}
         self._last_tuning: dict[int, _Tuning] = {}  # by the id of a tuner, which its attempts keep alive
 
     def compiling(self, kernel: str) -> AbstractContextManager[object]:
@@ -88,14 +88,14 @@ class PreparationLog:
         with self._during(self._new(kernel, "autotune")), self._tags.hidden():
             yield
 
-    def chose(self, kernel: str, key: str, outcomes: Iterable[Choice]) -> None:
+    def chose(self, kernel: str, key: str, among: Hashable, outcomes: Iterable[Choice]) -> None:
         """Each layer of a model asks again, and gets the first one's times."""
-        if (kernel, key) in self._choices:
+        if (kernel, key, among) in self._choices:
             return
         choices = list(outcomes)
         timed = [each for each in choices if each.us is not None]
         fastest = min(timed, key=lambda each: each.us or 0, default=None)
-        self._choices[kernel, key] = [
+        self._choices[kernel, key, among] = [
             Trial(kernel, key, each.config, each.us, each.registers, each.spills, each is fastest, each.error)
             for each in choices
         ]

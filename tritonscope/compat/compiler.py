@@ -20,7 +20,7 @@ from triton.runtime.cache import get_cache_manager
 from tritonscope.compat import proton
 from tritonscope.compat.proton import Lowering, PassManager
 from tritonscope.errors import Unsupported
-from tritonscope.ir import gluon
+from tritonscope.ir import extrema, gluon
 from tritonscope.ir.counting import CountingTwin
 from tritonscope.ir.nodes import Op
 from tritonscope.ir.returns import with_single_exits
@@ -52,9 +52,13 @@ def countable_ttir(kernel: CompiledKernel) -> str:
     module = _run(_parse(text.replace("noinline = true", "noinline = false"), kernel), *inline)
     if "tt.call" in module.str_nodebug():
         module = _run(_parse(with_single_exits(_generic(module)), kernel), *inline)
-    if "ttir" not in kernel.asm:
+    if is_gluon := "ttir" not in kernel.asm:
+        module = _parse(gluon.as_ttir(_generic(module)), kernel)
+    if "tt.descriptor_reduce" in module.str_nodebug():
+        module = _parse(extrema.disguised(_generic(module)), kernel)
+    if is_gluon:
         # No tidying up: it would remove the loads and dots whose results went to on-chip memory.
-        return _generic(_run(_parse(gluon.as_ttir(_generic(module)), kernel), to_pointers))
+        return _generic(_run(module, to_pointers))
     return _generic(_run(module, passes.ttir.add_triton_licm, to_pointers, passes.common.add_canonicalizer))
 
 

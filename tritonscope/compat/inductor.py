@@ -93,7 +93,8 @@ class _Library:
         grid, args, stream = call[1:4], call[-2], call[-1]
         listener = self._listener_for(stream) if len(call) == 9 and min(grid) > 0 else None
         if listener and (rebuilt := _rebuild(self._static)):
-            listener(rebuilt.kernel, grid, stream, None, rebuilt.with_constants(args), enqueue)
+            x, y, z = map(int, grid)
+            listener(rebuilt.kernel, (x, y, z), stream, None, rebuilt.with_constants(args), enqueue)
         else:
             enqueue()
 

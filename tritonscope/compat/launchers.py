@@ -6,6 +6,7 @@ import functools
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from operator import index
 from typing import Any
 
 from triton.compiler import CompiledKernel
@@ -46,6 +47,7 @@ def intercept_launches(patches: Patches, listener_for: Callable[[int], Listener 
 
         @never_compiled
         def call(launcher: Any, x: int, y: int, z: int, stream: int, /, *rest: Any) -> None:
+            x, y, z = index(x), index(y), index(z)  # The launcher would take a tensor too.
             kernel, enqueue = kernel_of(launcher), partial(original, launcher, x, y, z, stream, *rest)
             if kernel is not None and x > 0 and y > 0 and z > 0 and (listener := listener_for(stream)):
                 # `rest` is the function, its packed and its lazy metadata, two hooks, and the arguments.

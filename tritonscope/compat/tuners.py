@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+import sys
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any, Protocol
 
-from triton.runtime import Autotuner, JITFunction
+from triton.runtime import Autotuner, JITFunction, autotuner
 
 from tritonscope.compat import dynamo, inductor, templates
 from tritonscope.compat.imports import when_imported
@@ -29,6 +30,8 @@ class Attempt:
     key: dict[str, Any]
     config: Any
     ms: float | None = None
+    tie_breaks: tuple[float, ...] = ()
+    """Triton's tuner compares the quantiles after the median too."""
     registers: int | None = None
     spills: int | None = None
     error: str | None = None
@@ -42,7 +45,7 @@ class Observer(Protocol):
     def compiling_graph(self) -> AbstractContextManager[object]: ...
     def choosing(self, kernel: str) -> AbstractContextManager[object]: ...
     def trying(self, attempt: Attempt) -> AbstractContextManager[object]: ...
-    def chose(self, kernel: str, key: str, choices: Iterable[templates.Choice]) -> None: ...
+    def chose(self, kernel: str, key: str, among: Hashable, outcomes: Iterable[templates.Choice]) -> None: ...
 
 
 def observe_preparation(patches: Patches, observer: Observer) -> None:
@@ -54,6 +57,14 @@ def observe_preparation(patches: Patches, observer: Observer) -> None:
     when_imported(patches, inductor.HEURISTICS, lambda module: _observe_inductor(patches, observer, module))
     when_imported(patches, _MULTI_KERNEL, lambda module: _observe_multi_kernels(patches, observer, module))
     when_imported(patches, templates.SELECTOR, lambda module: _observe_templates(patches, observer, module))
+
+
+def is_in_a_trial() -> bool:
+    """Whether this thread is timing a config for Triton's tuner, in a profile or not."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_code.co_name == "_bench" and frame.f_globals is vars(autotuner)):
+        frame = frame.f_back
+    return frame is not None
 
 
 def _around(patches: Patches, owner: Any, name: str, context: Callable[..., Any]) -> None:
@@ -111,7 +122,9 @@ def _observe_triton(patches: Patches, observer: Observer) -> None:
         watched = _WatchedTuner(tuner, _Watched(tuner.fn, attempt))
         with observer.trying(attempt):
             times = bench(watched, *args, config=config, **meta)
-            attempt.ms = _milliseconds(times[0] if isinstance(times, list | tuple) and times else times)
+            median, *others = times if isinstance(times, list | tuple) and times else [times]
+            attempt.ms = _milliseconds(median)
+            attempt.tie_breaks = tuple(math.inf if ms is None else ms for ms in map(_milliseconds, others))
         return times
 
     patches.set(Autotuner, "_bench", trial)
@@ -156,7 +169,8 @@ def _observe_templates(patches: Patches, observer: Observer, module: ModuleType)
         with suppress(Exception):  # A table is not worth the user's compile.
             name, nodes, _, _, _, choices, *_ = args
             if timings:
-                observer.chose(name, templates.operands(nodes), templates.outcomes(choices, timings))
+                among = tuple(choice.hash_key() for choice in choices)
+                observer.chose(name, templates.operands(nodes), among, templates.outcomes(choices, timings))
         return timings
 
     patches.set(selectors, "do_autotuning", selecting)

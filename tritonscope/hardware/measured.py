@@ -79,9 +79,13 @@ def choose_ceilings(
 
 def own_ceilings(device: Device | None) -> Ceilings | None:
     """Those that are known with no measuring, whichever roofs the user chose."""
-    if device is None or (own := published_ceilings(device) or kept_ceilings(device)) is None:
+    if device is None:
         return None
-    return dataclasses.replace(own, l2_bytes=last_cache_bytes(device))
+    own = published_ceilings(device) or kept_ceilings(device)
+    if own is None:  # The folder may not be writable.
+        measured, doubts = _measured.get(cache_path(device), (None, []))
+        own = None if doubts else measured
+    return own and dataclasses.replace(own, l2_bytes=last_cache_bytes(device))
 
 
 def last_cache_bytes(device: Device) -> int | None:

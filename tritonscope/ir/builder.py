@@ -71,15 +71,18 @@ class Builder:
 
     def reduce(self, name: str, value: Value) -> Value:
         """To a scalar, with this `arith` op."""
-        scalar = types.element(value.type)
         while shape := types.shape(value.type):
-            combiner, pair = Builder(), [Value(scalar), Value(scalar)]
-            combiner.add("tt.reduce.return", [combiner.arith(name, *pair)])
-            axis = shape.index(max(shape))
-            type_ = types.tensor(shape[:axis] + shape[axis + 1 :], scalar)
-            value = self.emit("tt.reduce", [value], type_, axis=f"{axis} : i32")
-            self.ops[-1].regions = [[Block(arguments=pair, ops=combiner.ops)]]
+            value = self.reduce_along(name, value, shape.index(max(shape)))
         return value
+
+    def reduce_along(self, name: str, value: Value, axis: int) -> Value:
+        scalar, shape = types.element(value.type), types.shape(value.type)
+        combiner, pair = Builder(self._location), [Value(scalar), Value(scalar)]
+        combiner.add("tt.reduce.return", [combiner.arith(name, *pair)])
+        type_ = types.tensor(shape[:axis] + shape[axis + 1 :], scalar)
+        reduced = self.emit("tt.reduce", [value], type_, axis=f"{axis} : i32")
+        self.ops[-1].regions = [[Block(arguments=pair, ops=combiner.ops)]]
+        return reduced
 
     def count_true(self, mask: Value) -> Value:
         return self.reduce("addi", self.cast("arith.extui", mask, "i32"))

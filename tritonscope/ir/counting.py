@@ -28,7 +28,6 @@ from tritonscope.model.counts import Charge
 
 # Triton 3.6 builds a launcher in C for each signature. With i64s only, in steps of this many, few are needed.
 _PARAMETER_STEP = 16
-_ELEMENTS_PER_WARP, _MOST_WARPS = 512, 8
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ class _Rewrite:
         self.flow = Dataflow(self.kernel)
         used = [value for op in plan.counted for value in self._used_to_count(op) if value]
         self.live, self.needed = self.flow.slice(used, [*plan.accesses, *plan.work], plan.kept)
-        self.safety = Safety(plan, self.needed, self.marker, dialect, paged, self._useful_warps())
+        self.safety = Safety(plan, self.needed, self.marker, dialect, paged, self._largest_tile())
 
     def apply(self) -> None:
         # Values that control flow carries for nothing become poison, which the compiler then removes.
@@ -87,14 +86,14 @@ class _Rewrite:
         self._replace_parameters(prologue)
         self.kernel.blocks[0].ops[:0] = prologue.ops
 
-    def _useful_warps(self) -> int:
+    def _largest_tile(self) -> int:
         sizes = [types.size(value.type) for value in self.live]
         sizes += [
             math.prod(marks.shape_of_runs(self.plan.counted[op], rows))
             for op, rows in self.rows.items()
             if rows
         ]
-        return min(max(max(sizes, default=0) // _ELEMENTS_PER_WARP, 1), _MOST_WARPS)
+        return max(sizes, default=0)
 
     def _used_to_count(self, op: Op) -> list[Value | None]:
         access, rows = self.plan.counted[op], self.rows[op]

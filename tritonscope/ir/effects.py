@@ -15,6 +15,7 @@ TERMINATORS = frozenset({"scf.yield", "scf.condition", "cf.br", "cf.cond_br", "t
 ASM, EXTERN = "tt.elementwise_inline_asm", "tt.extern_elementwise"
 # Stands for the results of a Gluon op that TTIR cannot express. Its attribute names that op.
 STAND_IN, STANDS_FOR = "builtin.unrealized_conversion_cast", "tritonscope.op"
+PARTITION = "tritonscope.partition"  # Of a Gluon kernel's access, where partitions were put in sequence.
 
 # They change no tensor, so a twin may leave them out.
 _HARMLESS = frozenset(
@@ -78,12 +79,10 @@ def access(op: Op) -> Access | None:
 def require_known_effects(kernel: Op) -> None:
     """An op that we cannot see through might store or wait, so it forbids twins and replays."""
     for op in list(kernel.walk())[1:]:
-        is_pure = op.properties.get("pure") == "true"
-        if op.name == ASM:
-            # Asm that names an address may store, whatever it is said to be.
-            safe = all(map(_HARMLESS_PTX.match, _instructions(op))) or (is_pure and "[" not in _asm(op))
+        if op.name == EXTERN:
+            safe = op.properties.get("pure") == "true"
         else:
-            safe = is_pure if op.name == EXTERN else _is_known(op.name) or only_computes(op)
+            safe = _is_safe_asm(op) if op.name == ASM else _is_known(op.name) or only_computes(op)
         if not safe:
             raise Unsupported(f"it has {describe(op)}, which might use memory or wait")
         if op.regions and op.name not in STRUCTURED and any(map(access, op.walk())):
@@ -92,6 +91,8 @@ def require_known_effects(kernel: Op) -> None:
 
 def only_computes(op: Op) -> bool:
     """Whether numbers go in and numbers come out, so that it has no way to reach memory."""
+    if "asm_string" in op.properties and not _is_safe_asm(op):  # A number can be an address.
+        return False
     values = (*op.operands, *op.results)
     return (
         bool(op.operands and op.results) and not op.regions and all(types.is_number(v.type) for v in values)
@@ -127,6 +128,12 @@ def describe(op: Op) -> str:
     if op.name == STAND_IN:
         return op.attributes.get(STANDS_FOR, "a value from shared or tensor memory").strip('"')
     return op.properties.get("symbol", op.name).strip('"')
+
+
+def _is_safe_asm(op: Op) -> bool:
+    """Asm that names an address may store, whatever it is said to be."""
+    is_pure = op.properties.get("pure") == "true" and "[" not in _asm(op)
+    return is_pure or all(map(_HARMLESS_PTX.match, _instructions(op)))
 
 
 def _asm(op: Op) -> str:

@@ -1,21 +1,42 @@
-"""Triton writes an atomic max or min of floats as two integer atomics, masked by the value's sign.
-
-Counted as written, the value would decide a mask, and a twin would have to compute it.
-"""
+"""An atomic max or min of floats, for which TTIR has no op on pointers."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
 
+from tritonscope.ir import types
 from tritonscope.ir.dataflow import Dataflow
 from tritonscope.ir.nodes import Op, Value
+from tritonscope.ir.parser import parse
+from tritonscope.ir.printer import to_text
 
 _PAIRS = ((6, 9), (7, 8))  # RMWOp: max and umin, min and umax
+_MIN, _MAX, _AND = 2, 3, 6  # DescriptorReduceKind
+_RMW_AND = 1
+
+
+def disguised(ttir: str) -> str:
+    """One through a descriptor becomes an `and`, which moves the same bytes and has a form on pointers."""
+    module = parse(ttir)
+    for op in module.root.walk():
+        is_extremum = op.name == "tt.descriptor_reduce" and op.integer("kind") in (_MIN, _MAX)
+        if is_extremum and types.is_float(op.operands[1].type):
+            op.properties["kind"] = f"{_AND} : i32"
+    return to_text(module)
+
+
+def is_disguised(op: Op) -> bool:
+    """It can be counted, but must never run."""
+    is_and = op.name == "tt.atomic_rmw" and op.integer("atomic_rmw_op") == _RMW_AND
+    return is_and and types.is_float(op.results[0].type)
 
 
 def split_atomics(flow: Dataflow) -> Iterator[tuple[Op, Op, Value | None]]:
-    """Each such pair, and the mask that its author wrote."""
+    """Triton writes two integer atomics, masked by the value's sign. Gives each pair, and its author's mask.
+
+    Counted as written, the value would decide a mask, and a twin would have to compute it.
+    """
     atomics = [op for op in flow.ops if op.name == "tt.atomic_rmw" and op.operands[2:]]
     for first, second in itertools.pairwise(atomics):
         kinds = (first.integer("atomic_rmw_op"), second.integer("atomic_rmw_op"))

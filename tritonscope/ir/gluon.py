@@ -29,6 +29,8 @@ _DESCRIPTOR_OPS = {
     "ttng.async_tma_scatter": "tt.descriptor_scatter",
     "ttng.async_tma_reduce": "tt.descriptor_reduce",
 }
+_MAKE_A_MAP = ("ttg.global_scratch_alloc", "ttng.tensormap_create", "ttng.tensormap_fenceproxy_acquire")
+_LAST_PLAIN_TYPE = 10  # of a tensor map's elements: bf16
 _DOTS = ("ttng.warp_group_dot", "ttng.tc_gen5_mma", "ttng.tc_gen5_mma_scaled")
 _BUFFER = re.compile(r"!ttg\.memdesc<(\w+)")
 _LAYOUT = re.compile(r", #[\w.]+(?:<\{.*\}>)?(?=>+$)")
@@ -37,6 +39,7 @@ _DESCRIPTOR = re.compile(r"!tt\.tensordesc<(?:tensor<)?((?:\d+x)+)[su]?(\w+)")
 
 def as_ttir(ttgir: str) -> str:
     module = parse(ttgir)
+    _restore_descriptors(module.root)
     aliases: dict[Value, Value] = {}
     module.root.replace_ops(lambda op: _lower(op, aliases))
     module.root.replace_uses(aliases)
@@ -56,6 +59,31 @@ def as_ttir(ttgir: str) -> str:
     return to_text(module)
 
 
+def _restore_descriptors(root: Op) -> None:
+    """One that is made on the device has by now become a tensor map in scratch memory."""
+    maps = {op.operands[0]: op for op in root.walk() if op.name == "ttng.tensormap_create"}
+
+    def restore(op: Op) -> list[Op]:
+        if op.name == "ttng.reinterpret_tensor_descriptor" and op.operands[0] in maps:
+            return _descriptor(maps[op.operands[0]], op.results)
+        return [] if op.name in _MAKE_A_MAP and (op.results or op.operands)[0] in maps else [op]
+
+    root.replace_ops(restore)
+
+
+def _descriptor(create: Op, results: list[Value]) -> list[Op]:
+    """A map lists its axes from the last, and has the strides of all but that one, in bytes."""
+    if create.integer("elem_type") > _LAST_PLAIN_TYPE:
+        raise Unsupported("it makes a descriptor of padded fp4 on the device")
+    _, (base,), _, shape, strides, _ = (
+        [create.operands[i] for i in group] for group in create.operand_groups()
+    )
+    emit, size = Builder(create.location), types.pointee_bytes(base.type)
+    strides = [emit.constant(1), *(emit.arith("divsi", stride, size) for stride in strides)]
+    emit.add("tt.make_tensor_descriptor", [base, *reversed(shape), *reversed(strides)]).results = results
+    return emit.ops
+
+
 def _lower(op: Op, aliases: dict[Value, Value]) -> list[Op]:
     if not op.name.startswith(("ttg.", "ttng.")) or op.name in _PARTS_OF_SPECIALISATION:
         return [op]
@@ -73,6 +101,8 @@ def _lower(op: Op, aliases: dict[Value, Value]) -> list[Op]:
         _copy_tile(emit, op)
     elif op.name in _DOTS:
         _dot(emit, op)
+    elif op.name == "ttng.tmem_load" and "redOp" in op.properties:  # It also finds each row's max or min.
+        emit.reduce_along("maxnumf", emit.emit(effects.STAND_IN, [], op.results[0].type), axis=1)
     elif _ON_CHIP.match(op.name):
         pass
     elif effects.only_computes(op):
@@ -91,7 +121,11 @@ def _in_sequence(op: Op, aliases: dict[Value, Value]) -> list[Op]:
     aliases.update(zip(op.results, default[0].ops[-1].operands, strict=True))
     for block in partitions.blocks:
         aliases.update(zip(block.arguments, captures, strict=True))
-    return [each for block in (*partitions.blocks, *default) for each in block.ops[:-1]]
+    blocks = (*partitions.blocks, *default)
+    for number, block in enumerate(blocks):
+        for access in filter(effects.access, (inner for each in block.ops for inner in each.walk())):
+            access.attributes[effects.PARTITION] = f"{number} : i32"
+    return [each for block in blocks for each in block.ops[:-1]]
 
 
 def _copy_tile(outer: Builder, op: Op) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from tritonscope.errors import Unsupported
 from tritonscope.ir import effects, types, waits
 from tritonscope.ir.dataflow import Dataflow
-from tritonscope.ir.extrema import split_atomics
+from tritonscope.ir.extrema import is_disguised, split_atomics
 from tritonscope.ir.flops import flops
 from tritonscope.ir.nodes import Op
 from tritonscope.ir.parser import parse
@@ -73,6 +73,10 @@ class Plan:
             )
         if stores and self._any_computed(reads):
             raise Unsupported("it reads through pointers that are not arguments, so it cannot run on copies")
+        if any(one != other for one in _partitions(reads) for other in _partitions(stores)):
+            raise Unsupported("one of its warp partitions may act on what another writes")
+        if any(map(is_disguised, stores)):
+            raise Unsupported("it may act on the float max or min that it writes through a descriptor")
 
         loops = [op for op in flow.ops if op.name == "scf.while" and op in needed]
         self.polls = {loop: accesses for loop in loops if (accesses := waits.polled(flow, loop))}
@@ -103,6 +107,10 @@ class Plan:
 
     def _any_computed(self, ops: Iterable[Op]) -> bool:
         return any(self.origins[op].computed for op in ops)
+
+
+def _partitions(ops: Iterable[Op]) -> set[str]:
+    return {op.attributes[effects.PARTITION] for op in ops if effects.PARTITION in op.attributes}
 
 
 def _with_combiner(op: Op) -> Iterable[Op]:

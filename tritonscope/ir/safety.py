@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from tritonscope.errors import Unsupported
 from tritonscope.ir import effects, marks, types, waits
 from tritonscope.ir.builder import Builder
 from tritonscope.ir.marks import Flag, Marker, Sectors
 from tritonscope.ir.nodes import Op, Value
 from tritonscope.ir.plan import Plan
+
+_ELEMENTS_PER_WARP, _MOST_PER_WARP, _MOST_WARPS = 512, 8192, 8
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,10 @@ class Dialect:
 
 
 class Safety:
-    """`needed` are the ops that the twin keeps, and `warps` is how many its tensors could use."""
+    """`needed` are the ops that the twin keeps, and `largest` is the size of its largest tile."""
 
     def __init__(
-        self, plan: Plan, needed: Collection[Op], marker: Marker, dialect: Dialect, paged: bool, warps: int
+        self, plan: Plan, needed: Collection[Op], marker: Marker, dialect: Dialect, paged: bool, largest: int
     ) -> None:
         self._plan, self._needed, self._marker, self._dialect, self._paged = (
             plan,
@@ -38,9 +41,7 @@ class Safety:
         # never does. So it checks each address that it really uses, and bounds every `while`.
         self._wary = bool(plan.needs.stored) or (plan.needs.computed and not plan.needs.static)
         self._bounded = {op for op in needed if op.name == "scf.while" and (self._wary or op in plan.polls)}
-        # Warps that read different values would part ways, and some would go on after others have left.
-        changing = [op for op in needed if self._may_change(op)]
-        self.warps = 1 if self._bounded and any(types.shape(op.results[0].type) for op in changing) else warps
+        self.warps = self._choose_warps(largest)
 
     def keep(self, emit: Builder, op: Op) -> None:
         access = self._plan.accesses.get(op)
@@ -69,6 +70,17 @@ class Safety:
             marker.raise_flag(emit, Flag.STRAY_WRITE if writes else Flag.STRAY_READ, outside)
         if writes and not is_real and (loaded := self._plan.needs.loaded):
             marker.raise_flag(emit, Flag.UNSOUND, marker.among(emit, sectors, loaded, inside=True))
+
+    def _choose_warps(self, largest: int) -> int:
+        """Each warp loads a small tile for itself, and those that read different values would part ways."""
+        loaded = [op.results[0].type for op in self._needed if self._bounded and self._may_change(op)]
+        size = min([largest, *(types.size(each) for each in loaded if types.shape(each))])
+        warps = min(max(size // _ELEMENTS_PER_WARP, 1), _MOST_WARPS)
+        if warps < _MOST_WARPS and largest > warps * _MOST_PER_WARP:
+            raise Unsupported(
+                f"its twin must run tiles of {largest:,} on few warps, and would take minutes to compile"
+            )
+        return warps
 
     def _may_change(self, op: Op) -> bool:
         """Whether it loads what other programs may be writing. An atomic's result is one for all warps."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from tritonscope.analysis.traces import distortion
 from tritonscope.capture.launches import Build, Launch
 from tritonscope.model import schema
 
-INDUCTOR_NAME = re.compile(r"triton_(?:poi|red|per|spl|tem|for|unk)_")
+INDUCTOR_NAME = re.compile(r"triton_(?:$|(?:poi|red|per|spl|tem|for|unk)_)")
 BY_EVENTS = "CUDA events timed it, and they can add tens of µs"
 # `entry` is the place among the distinct Launch objects, and `ctas` how many blocks the device ran.
 DESCRIPTION = {**schema.LAUNCHES, **dict.fromkeys(("launch", "entry", "ctas", "threads"), schema.COUNT)}
@@ -29,12 +30,23 @@ def describe_hooked(
         _row(launch, probe_us) | {"entry": entry, "build": ids.get(launch.call.build)}
         for entry, launch in enumerate(launches)
     ]
+    _number_namesakes(rows)
     # As objects, since a float would round a large count.
     return schema.conform(pd.DataFrame(rows, dtype=object), DESCRIPTION)
 
 
 def noted(rows: pd.DataFrame, more: str) -> pd.DataFrame:
     return rows.assign(note=rows["note"].astype(object).map(lambda note: _join([note, more])))
+
+
+def _number_namesakes(rows: Sequence[dict[str, Any]]) -> None:
+    """Two functions with one name, config and signature must not become one row of `kernels`."""
+    definitions: defaultdict[tuple[Any, ...], dict[Any, int]] = defaultdict(dict)
+    for row in rows:
+        if row["kernel_file"] and row["signature"]:
+            known = definitions[tuple(row[key] for key in schema.KERNEL_KEYS)]
+            if (number := known.setdefault((row["kernel_file"], row["kernel_line"]), len(known) + 1)) > 1:
+                row["signature"] += f" definition={number}"
 
 
 def _row(launch: Launch, probe_us: Mapping[Any, float]) -> dict[str, Any]:
@@ -47,7 +59,7 @@ def _row(launch: Launch, probe_us: Mapping[Any, float]) -> dict[str, Any]:
     notes += [note for part in (launch.counts, trace) if part for note in part.notes]
     traced_us = probe_us.get(trace.traced_tag, np.nan) if trace else np.nan
     untraced_us = probe_us.get(trace.untraced_tag, np.nan) if trace else np.nan
-    x, y, z = call.grid
+    x, y, z = call.grid if call.is_grid_known else (None, None, None)
     function = call.build.functions[0] if call.build and call.build.functions else None
     return {
         **{field.name: getattr(call, field.name) for field in dataclasses.fields(call)},

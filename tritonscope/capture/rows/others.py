@@ -41,7 +41,10 @@ def _row(work: dict[Any, Any], captured: Collection[str]) -> dict[str, Any]:
     if work["graph"] and name == WHOLE_GRAPH:
         why = f"it is a whole graph; {BY_EVENTS}"
     elif work["graph"] and not work["watched"] and not is_copy:
-        why = "its CUDA graph's capture was not watched: for Triton's counts, call ts.watch_graphs() first"
+        why = (
+            "its CUDA graph's capture was not watched: for Triton's counts, call ts.watch_graphs() first, "
+            "capture one graph at a time, and leave its raw handle alone"
+        )
     elif is_captured:
         why = "its CUDA graph's replay did not match the capture"
     elif is_inductor:
