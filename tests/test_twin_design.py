@@ -90,12 +90,14 @@ def test_a_twin_that_waits_on_a_large_tile_shares_it_among_warps():
 def test_a_twin_that_would_take_minutes_to_compile_is_refused():
     @triton.jit
     def drain(flags, indices, out):
-        small, large = tl.arange(0, 16), tl.arange(0, 32768)
+        small, large = tl.arange(0, 16), tl.arange(0, 16384)
         while tl.max(tl.load(flags + small)) > 0:
             tl.store(flags + small, 0)
             tl.store(out + tl.load(indices + large), 1.0)
 
-    launch = Launch(drain, (1,), (ints(*[1] * 16), zeros(32768, dtype=torch.int32), zeros(4)), {})
+    launch = Launch(
+        drain, (1,), (ints(*[1] * 16), zeros(16384, dtype=torch.int32), zeros(4)), {}, {"num_warps": 32}
+    )
     assert "would take minutes to compile" in row_of(launch)["note"]
 
 
