@@ -55,12 +55,12 @@ def test_the_clock_rate_is_measured(name):
     assert scopes["start_us"].min() == pytest.approx(0, abs=1e-9)
 
 
-def programs_in_turn(count, before_ns, scope_ns, after_ns):
+def programs_in_turn(count, before_ns, scope_ns, after_ns, growth_ns=0):
     """One-warp programs on one SM at 2 GHz, each with one scope, and with work before and after it."""
-    slots, life = [], before_ns + scope_ns + after_ns
+    slots, exit_ = [], 0
     for program in range(count):
-        entry, start = program * life, 2 * (program * life + before_ns)
-        times = [entry, 0, entry + life, 0, entry + life, 0]
+        entry, exit_ = exit_, exit_ + before_ns + scope_ns + after_ns + program * growth_ns
+        start, times = 2 * (entry + before_ns), [entry, 0, exit_, 0, exit_, 0]
         slots += [0xDEADBEEF, program, 0, 16, *times, 4, 0, start, 1 << 31, start + 2 * scope_ns]
     return np.array([1, 4, 40, 44, 4 * len(slots), 1, count, 1, 60, 1, 0, *slots], "<u4").tobytes()
 
@@ -75,8 +75,9 @@ def test_work_outside_the_scopes_does_not_stretch_them(layout, clock_ghz, source
     assert (scopes.attrs["clock_ghz"], scopes.attrs["clock_source"]) == (2, source)
 
 
-def test_a_rate_that_no_gpu_works_at_gives_no_times():
-    scopes = ts.read_host_buffer(programs_in_turn(1, 700, 1000, 9000), {})
+@pytest.mark.parametrize("layout", [(1, 700, 1000, 9000), (4, 0, 1000, 500, 300)], ids=["too slow", "unlike"])
+def test_a_rate_that_cannot_be_right_gives_no_times(layout):
+    scopes = ts.read_host_buffer(programs_in_turn(*layout), {})
     assert (scopes["duration_us"].isna().all(), scopes.attrs["clock_source"]) == (True, None)
 
 

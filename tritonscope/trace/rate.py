@@ -15,11 +15,15 @@ from tritonscope.trace.slots import Int64s
 
 _SHORTEST_BASELINE_NS = 500
 _SLOWEST_GHZ, _FASTEST_GHZ = 0.5, 4  # of a GPU at work
+_TOLERANCE = 0.03
 
 
 class Rate(NamedTuple):
     ghz: float
     source: str | None
+
+
+_UNKNOWN = Rate(math.nan, None)
 
 
 @dataclass(frozen=True)
@@ -38,25 +42,31 @@ class Readings:
 
 def of_our_twin(readings: Readings, top_ghz: float) -> Rate:
     """Its records reach from a program's entry to its exit."""
-    ghz = _slope(readings, readings.sm, _SHORTEST_BASELINE_NS)
+    ghz = _slope(readings, _SHORTEST_BASELINE_NS)
     return Rate(ghz, "span") if ghz else Rate(top_ghz, None)
 
 
 def of_any_scopes(readings: Readings) -> Rate:
-    """Work that lies outside all scopes cancels between programs that follow each other on an SM."""
-    alike = 2 * readings.sm + readings.is_exit
-    if ghz := _slope(readings, alike, max(readings.lifetime_ns, _SHORTEST_BASELINE_NS)):
-        return Rate(ghz, "waves")
-    ghz = _slope(readings, readings.sm, _SHORTEST_BASELINE_NS)
-    return Rate(ghz, "span") if ghz and ghz >= _SLOWEST_GHZ else Rate(math.nan, None)
+    """Work outside all scopes cancels between programs that follow each other on an SM, if it is alike.
+
+    Where it is not, the entries give one rate and the exits another.
+    """
+    a_wave = max(readings.lifetime_ns, _SHORTEST_BASELINE_NS)
+    by_entries, by_exits = (_slope(readings, a_wave, readings.is_exit == each) for each in (False, True))
+    if by_entries and by_exits:
+        agree = math.isclose(by_entries, by_exits, rel_tol=_TOLERANCE)
+        return Rate((by_entries + by_exits) / 2, "waves") if agree else _UNKNOWN
+    ghz = _slope(readings, _SHORTEST_BASELINE_NS)
+    return Rate(ghz, "span") if ghz and ghz >= _SLOWEST_GHZ else _UNKNOWN
 
 
-def _slope(readings: Readings, group: Int64s, shortest_ns: float) -> float | None:
-    """Each SM has its own counter, so each group gives its longest baseline. None if those are too short."""
+def _slope(readings: Readings, shortest_ns: float, among: NDArray[np.bool_] | bool = True) -> float | None:
+    """Each SM has its own counter, so each gives its longest baseline. None if those are too short."""
     clock, nanoseconds, wrap = readings.clock, readings.nanoseconds, readings.wrap
-    early = np.flatnonzero(nanoseconds < wrap // 2 // _FASTEST_GHZ)  # Later, the counter may have wrapped.
-    groups = pd.Series(nanoseconds[early], early).groupby(group[early])
-    first, last = groups.idxmin().to_numpy(np.int64), groups.idxmax().to_numpy(np.int64)
+    is_early = nanoseconds < wrap // 2 // _FASTEST_GHZ  # Later, the counter may have wrapped.
+    used = np.flatnonzero(is_early & among)
+    by_sm = pd.Series(nanoseconds[used], used).groupby(readings.sm[used])
+    first, last = by_sm.idxmin().to_numpy(np.int64), by_sm.idxmax().to_numpy(np.int64)
     cycles = signed(clock[last] - clock[first], wrap).sum()
     elapsed = (nanoseconds[last] - nanoseconds[first]).sum()
     return float(cycles / elapsed) if cycles > 0 and elapsed >= shortest_ns * first.size else None
