@@ -84,11 +84,11 @@ def test_launches_alike_on_two_streams_are_counted_only_if_their_order_cannot_ma
 
 
 def test_a_grid_that_is_in_doubt_is_missing(device):
-    kernel = triton.jit(fill)
+    kernel, target = triton.jit(fill), torch.zeros(256)
     with ts.profile(), device.capture(torch.cuda.CUDAGraph(), 2) as graph:
         for stream, grid in enumerate([(4, 2), (2, 4)], 1):
             with device.on_stream(stream):
-                kernel[grid](torch.zeros(256), 16)
+                kernel[grid](target, 16)
     profile = replayed(graph)
     assert column(profile, "grid_x") == [None, None]
     assert "fill" in str(profile)
