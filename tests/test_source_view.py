@@ -119,9 +119,10 @@ def test_heat_is_a_lines_share_of_the_kernels():
 
 
 def test_a_name_with_several_shapes_shows_one_and_names_the_others():
+    inputs = torch.ones(64), torch.ones(2048)  # On a GPU, filling them would be rows.
     with ts.profile() as profile:
-        for size in (64, 2048):
-            kernels.add(torch.ones(size), torch.ones(size))
+        for x in inputs:
+            kernels.add(x, x)
     assert "This is row 0 of p.kernels. Its other rows: 1." in repr(profile.source("add_kernel"))
     for row, loaded in profile.kernels["bytes_loaded"].items():
         assert line_with(profile.source(row), "tl.store").figures["bytes_loaded"] == loaded
