@@ -112,6 +112,18 @@ def test_an_autotuned_kernel_is_explained_in_the_config_that_won():
 
 
 @pytest.mark.usefixtures("removals_only")
+def test_a_gather_from_a_large_table_is_served_from_the_cache_with_no_fault():
+    table, picks, out = (
+        torch.ones(1 << 20, 128),
+        torch.randint(1 << 20, (1 << 14,)),
+        torch.zeros(1 << 14, 128),
+    )
+    profile = explain(lambda: removal_kernels.picks_rows[(128,)](table, picks, out, WIDTH=128))
+    assert timed_work(profile) >= {"control", "load", "misses", "store"}
+    assert out.eq(1).all()
+
+
+@pytest.mark.usefixtures("removals_only")
 def test_an_inductor_kernel_is_explained():
     x, compiled = torch.randn(256, 1024), torch.compile(lambda x: x.sin().sum(1))
     compiled(x)

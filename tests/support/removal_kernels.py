@@ -97,3 +97,11 @@ def one_slow_line(x, out, BLOCK: tl.constexpr, SLOW: tl.constexpr):
     if SLOW:
         values = libdevice.lgamma(libdevice.tgamma(libdevice.erfcinv(tl.sigmoid(values))))  # slow
     tl.store(out + offsets, values)  # store
+
+
+@triton.jit
+def picks_rows(table, picks, out, WIDTH: tl.constexpr):
+    """Each thread loads from 32 rows, which may lie anywhere in the table."""
+    rows, columns = tl.program_id(0) * 128 + tl.arange(0, 128), tl.arange(0, WIDTH)
+    values = tl.load(table + tl.load(picks + rows)[:, None] * WIDTH + columns)  # picked
+    tl.store(out + rows[:, None] * WIDTH + columns, values)

@@ -179,6 +179,14 @@ def test_a_load_from_the_cache_keeps_its_vectors():
     assert loads(WorkKind.MISSES) == loads(WorkKind.CONTROL)
 
 
+def test_each_row_of_a_gather_is_folded_from_its_own_address():
+    """One row's fold, used for another, gives an address far outside the table."""
+    prepared = Prepared(compile_for(kernels.picks_rows, FLOATS, INTEGERS, FLOATS, 128))
+    ptx = prepared.ptx(WorkKind.MISSES, "picked")
+    folds = [line for line in ptx.splitlines() if re.search(r"and\.b64.*, -?20971\d\d;", line)]
+    assert len(folds) >= ptx.count("ld.global.v4.b32") == 32
+
+
 @pytest.mark.parametrize(("size", "window"), [(LARGE, 2 << 20), (3 << 20, 256 << 10), (1 << 19, None)])
 def test_the_window_of_a_cached_load_lies_within_its_tensor(size, window):
     prepared = Prepared(every_kind().kernel, size=size)

@@ -14,18 +14,18 @@ from tritonscope.ir.builder import Builder
 from tritonscope.ir.nodes import Op, Value
 from tritonscope.ir.removal import ops
 from tritonscope.ir.removal.flow import Flow
-from tritonscope.ir.removal.stand_ins import retyped
+from tritonscope.ir.removal.stand_ins import StandIns, retyped
 
 # A smaller window would crowd every program onto a few slices of the L2 cache.
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 128 << 10, 2 << 20
 _LEAST_WINDOWS = 8
-_VECTOR_BYTES = 16
 _TILES_PER_AXIS = 4
 
 
 def serve_from_cache(flow: Flow, load: Op, extents: Mapping[Value, int]) -> list[Op]:
     """Gives the ops that take the load's place. `extents` has the bytes that lie behind each argument."""
-    build, served = Builder(load.location), replace(load, operands=list(load.operands))
+    build = StandIns(load.location, flow.most_threads(), None)
+    served = replace(load, operands=list(load.operands))
     if load.name == ops.TMA_LOAD:
         _fold_coordinates(build, served)
     elif load.name in (ops.LOAD, ops.COPY):
@@ -61,22 +61,25 @@ def _window(extent: int) -> int:
     return window
 
 
-def _folded(build: Builder, pointer: Value, base: Value, window: int) -> Value:
+def _folded(build: StandIns, pointer: Value, base: Value, window: int) -> Value:
     """Moves each address to its like in the first aligned window behind `base`, which is in the tensor."""
-    integers, size = retyped(pointer.type, "i64"), types.pointee_bytes(pointer.type)
     start = build.arith("andi", build.arith("addi", build.address(base), window - 1), -window)
-    if shape := types.shape(integers):
-        start = build.emit("tt.splat", [start], integers)
-    own_window = build.arith("andi", build.emit("tt.ptr_to_int", [pointer], integers), -window)
-    distance = build.arith("shrsi", build.arith("subi", start, own_window), size.bit_length() - 1)
-    if shape:
-        # No aligned vector crosses a window's edge. Told so, Triton vectorises the load as it did before.
-        hints = {
-            "tt.constancy": [min(each, _VECTOR_BYTES) for each in shape],
-            "tt.divisibility": [_VECTOR_BYTES] * len(shape),
-            "tt.contiguity": [1] * len(shape),
-        }
-        build.ops[-1].attributes = {
-            name: f"dense<{each}> : tensor<{len(shape)}xi32>" for name, each in hints.items()
-        }
-    return build.emit("tt.addptr", [pointer, distance], pointer.type)
+    address = build.emit("tt.ptr_to_int", [pointer], retyped(pointer.type, "i64"))
+    if shape := types.shape(pointer.type):
+        start = build.emit("tt.splat", [start], address.type)
+    within = build.arith("ori", start, build.arith("andi", address, window - 1))
+    folded = build.emit("tt.int_to_ptr", [within], pointer.type)
+    if not shape:
+        return folded
+    # No aligned vector crosses a window's edge, so the load can keep its vectors. These hints claim any
+    # width, and of a choice between two pointers Triton believes only what holds for both. No hint may
+    # claim equal values, since Triton would then use one row's address for another.
+    hints = {
+        "tt.contiguity": shape,
+        "tt.divisibility": [window] * len(shape),
+        "tt.constancy": [1] * len(shape),
+    }
+    build.ops[-1].attributes = {
+        name: f"dense<{list(each)}> : tensor<{len(shape)}xi32>" for name, each in hints.items()
+    }
+    return build.emit("arith.select", [build.always(), folded, pointer], pointer.type)

@@ -79,6 +79,10 @@ class StandIns(Builder):
         made = self._asm(text, ["=r"] + ["r"] * packed, [self._spread(seed, words)], words, packed)
         return self._typed(self._resized(made, f"i{max(bits, 8)}"), type_)
 
+    def always(self) -> Value:
+        """Gives a condition that is true, though no compiler knows it."""
+        return self.compare("eq", self._zero(), 0)
+
     def _zero(self) -> Value:
         return self._asm(_ZERO.format("$0"), ["=r"], [], "i32")
 
