@@ -5,7 +5,6 @@ The exit status is 1 if a target is missed. docs/performance.md has the method.
 
 from __future__ import annotations
 
-import os
 import sys
 import time
 from collections.abc import Callable
@@ -17,7 +16,6 @@ import torch
 from tables import Targets, announce_device, in_turn, table
 
 import tritonscope as ts
-from tritonscope.capture.hooks.captures import CLONE_GRAPHS
 
 ROUNDS, STEPS, SLOWDOWN_TARGET, AFTERWARDS_TARGET = 7, 20, 1.15, 1.01
 COUNTS = ["kernel", "flops", "bytes_loaded", "bytes_stored", "bytes"]
@@ -73,7 +71,6 @@ def check_counts(decoder: serving.Decoder, graph: torch.cuda.CUDAGraph, targets:
 
 def main() -> int:
     announce_device()
-    os.environ[CLONE_GRAPHS] = "1"
     torch.manual_seed(0)
     torch.set_default_device("cuda")
     decoder, targets = serving.Decoder(), Targets()

@@ -20,7 +20,6 @@ from tests.support.cupti_headers import TRITONS, false_claims
 from tests.support.standin import column, fresh
 from tests.support.tagging import Tagging
 from tritonscope.capture.collectors.keeping import Keeper
-from tritonscope.capture.hooks.captures import CLONE_GRAPHS
 from tritonscope.capture.timers.base import Timer
 from tritonscope.hardware.graph_clone import GraphClone
 from tritonscope.hardware.graph_driver import CUDA_MEMCPY3D
@@ -30,7 +29,6 @@ ON_THE_HOST = not torch.cuda.is_available()
 
 @pytest.fixture(autouse=True)
 def watching(request, monkeypatch):
-    monkeypatch.setenv(CLONE_GRAPHS, "1")
     with contextlib.ExitStack() as stack:
         if ON_THE_HOST:
             stack.callback(Tagging(request.getfixturevalue("device"), monkeypatch).close)
@@ -98,16 +96,6 @@ def sums(profile):
 
 def loaded(lengths):
     return [4 + 4 * (length + more) for length in lengths for more in (0, 10)]
-
-
-def test_no_clone_runs_unless_the_user_asks(captured, monkeypatch):
-    monkeypatch.delenv(CLONE_GRAPHS)
-    monkeypatch.setattr(GraphClone, "executable", lambda *_, **__: pytest.fail("A clone was instantiated."))
-    graph = captured(step := Step())
-    profile = step.replayed(graph, [5, 700])
-    rows = profile.launches[profile.launches["graph"]]
-    assert rows["bytes_loaded"].notna().tolist() == [True, False, True, False, True] * 2
-    assert all(f"set {CLONE_GRAPHS}=1" in note for note in sums(profile)["note"])
 
 
 def test_each_replay_is_counted_from_a_tensor_that_the_graph_makes_and_overwrites(captured):

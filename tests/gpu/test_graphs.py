@@ -13,7 +13,6 @@ from triton.language.extra import cuda
 import tritonscope as ts
 from tests.support import cases
 from tests.support.cases import ints, triton_rows
-from tritonscope.capture.hooks.captures import CLONE_GRAPHS
 from tritonscope.gallery import kernels
 
 pytestmark = pytest.mark.gpu
@@ -22,8 +21,7 @@ ROOMS = pytest.mark.parametrize("room", [1, 1 << 17], ids=["copies", "pauses"])
 
 
 @pytest.fixture(autouse=True)
-def watching(monkeypatch):
-    monkeypatch.setenv(CLONE_GRAPHS, "1")
+def watching():
     ts.watch_graphs()
     yield
     ts.watch_graphs(False)

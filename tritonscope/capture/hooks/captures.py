@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -20,12 +19,6 @@ from tritonscope.hardware import graph_driver
 from tritonscope.hardware.graph_clone import GraphClone
 from tritonscope.model.operator_calls import CapturedCalls
 from tritonscope.model.recording import Call
-
-CLONE_GRAPHS = "TRITONSCOPE_CLONE_GRAPHS"
-"""Clones are made only on request, since each profile's first launch of one risks a fault in CUPTI."""
-_NOT_ASKED = (
-    f"it is in a CUDA graph, and to look inside one is experimental: set {CLONE_GRAPHS}=1 before the capture"
-)
 
 
 class Node(NamedTuple):
@@ -80,7 +73,7 @@ class Capture:
             # The launches in a conditional's body are in another graph.
             if all(each.handle in numbers for each in self.launches):
                 self.numbers = tuple(numbers[each.handle or 0] for each in self.launches)
-                self.clone = GraphClone(graph) if os.environ.get(CLONE_GRAPHS) == "1" else _NOT_ASKED
+                self.clone = GraphClone(graph)
         except Exception as error:
             self.clone = reason(error)
 
