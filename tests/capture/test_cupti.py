@@ -37,6 +37,7 @@ PARAMETERS = {
     "cuptiActivityEnableDriverApi": "uint32_t, uint8_t",
     "cuptiActivityEnableRuntimeApi": "uint32_t, uint8_t",
     "cuptiActivityFlushAll": "uint32_t",
+    "cuptiActivitySetAttribute": "unsigned, size_t *, void *",
     "cuptiFinalize": "void",
     "cuptiGetVersion": "uint32_t *",
     "cuptiActivityGetNextRecord": "uint8_t *, size_t, CUpti_Activity **",
@@ -108,13 +109,15 @@ def test_constants_have_the_values_that_are_passed(folders):
         ("EXTERNAL_CORRELATION_KIND_CUSTOM1", cupti._CALL_KIND),
         ("EXTERNAL_CORRELATION_KIND_CUSTOM1", "CALL_KIND"),
         ("ACTIVITY_FLAG_FLUSH_FORCED", cupti._FLUSH_FORCED),
+        ("ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER", cupti._BUFFERS_COME_ZEROED),
         ("SUCCESS", 0),
     ]
     claims = [f"(int)CUPTI_{name} == (int){value}" for name, value in values]
     claims.append("BUFFER_BYTES % ACTIVITY_RECORD_ALIGNMENT == 0")
     assert len(copies) == 10
     for folder in folders:
-        assert false_claims(folder, claims) == [], folder
+        known = [each for each in claims if release(folder) >= 13 or "cuCtxGetDevice_v2" not in each]
+        assert false_claims(folder, known) == [], folder
 
 
 def test_functions_take_what_they_are_given(folders):

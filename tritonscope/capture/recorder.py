@@ -17,6 +17,7 @@ from tritonscope.capture.hooks.repeats import native
 from tritonscope.capture.observer import Observer
 from tritonscope.capture.replayer import Replayer
 from tritonscope.capture.tags import Tags
+from tritonscope.capture.timers.cupti import CallTagging
 from tritonscope.capture.timers.select import Timing
 from tritonscope.compat import autotune_hooks, runtime
 from tritonscope.compat.patches import Patches
@@ -98,6 +99,8 @@ class GpuRecorder:
         if (path := native.launch_path()) is None:
             dispatch.listen(hooks, self._on_launch, captured=False)
             return
+        if isinstance(self._timing.timer, CallTagging):
+            self._timing.timer.tag_natively(hooks, path.tagger)
         observer = self._observer
         fields = native.Listener(
             thread=self._tags.thread,

@@ -23,6 +23,8 @@ class NativeMethods(Protocol):
 
     def noting_method(self, original: Any, kernels: Any) -> Any: ...
 
+    def noting_getter(self, original: Any, kernels: Any) -> Any: ...
+
     def launcher_method(self, in_python: Any, original: Any, kernels: Any, listener_for: Any) -> Any: ...
 
 
@@ -47,15 +49,6 @@ def intercept_launches(
     """
     kernels = _KernelsByLauncher()
 
-    def noting(original: Callable[..., Any]) -> Any:
-        @never_compiled
-        def method(kernel: Any, /, *args: Any) -> Any:
-            result = original(kernel, *args)
-            kernels[kernel._run] = kernel
-            return result
-
-        return native.noting_method(original, kernels) if native else method
-
     def intercepted(original: Callable[..., None]) -> Any:
         # The hot path: what it needs is bound here, once.
         kernel_of, partial = kernels.__getitem__, functools.partial
@@ -72,12 +65,23 @@ def intercept_launches(
 
         return native.launcher_method(call, original, kernels, listener_for) if native else call
 
-    patches.set(CompiledKernel, "run", property(noting(CompiledKernel.run.fget)))
+    getter, method = (native.noting_getter, native.noting_method) if native else (_noting, _noting)
+    patches.set(CompiledKernel, "run", property(getter(CompiledKernel.run.fget, kernels)))
     # Inductor calls this for each launch, even with a launcher that it kept before the profile.
-    patches.set(CompiledKernel, "launch_metadata", noting(CompiledKernel.launch_metadata))
+    patches.set(CompiledKernel, "launch_metadata", method(CompiledKernel.launch_metadata, kernels))
     for launcher_class in launcher_classes():
         patches.set(launcher_class, "__call__", intercepted(launcher_class.__call__))
     inductor.intercept_static_launches(patches, listener_for)
+
+
+def _noting(original: Callable[..., Any], kernels: _KernelsByLauncher) -> Any:
+    @never_compiled
+    def method(kernel: Any, /, *args: Any) -> Any:
+        result = original(kernel, *args)
+        kernels[kernel._run] = kernel
+        return result
+
+    return method
 
 
 def launcher_classes() -> Iterator[Any]:

@@ -53,10 +53,10 @@ def built(source: Path, title: str, flags: Sequence[str] = (), *, takes_long: bo
     return _cached(f"{source.stem}.so", "\n".join([*texts, *flags, platform.machine()]), build)
 
 
-def extension(source: Path, name: str, title: str) -> Any:
+def extension(source: Path, name: str, title: str, flags: Sequence[str] = ()) -> Any:
     """Gives the Python module that `source` defines with torch's C++. Raises `Unsupported` if it cannot."""
     try:
-        library = built(source, title, torch_extension_flags(), takes_long=True)
+        library = built(source, title, [*flags, *torch_extension_flags()], takes_long=True)
         spec: Any = importlib.util.spec_from_file_location(name, library)
         return importlib.util.module_from_spec(spec)
     except (OSError, ImportError) as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import gc
 import importlib
 import re
@@ -20,6 +21,7 @@ from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tritonscope.compat import torch_tracing
 from tritonscope.compat.patches import Patches
+from tritonscope.errors import Unsupported
 from tritonscope.ir.nodes import unescape
 
 Grid = tuple[int, int, int]
@@ -104,6 +106,16 @@ def flatten_descriptor(descriptor: Any) -> list[Any]:
 def storage_of(argument: Any) -> torch.UntypedStorage | None:
     tensor = argument.base if isinstance(argument, TensorWrapper) else argument
     return tensor.untyped_storage() if isinstance(tensor, torch.Tensor) else None
+
+
+def word_of_tensor_impl() -> int:
+    """Finds which word of a tensor's Python object points to its `TensorImpl`. Releases differ in that."""
+    sample = torch.Tensor()
+    count = torch._C.TensorBase.__basicsize__ // ctypes.sizeof(ctypes.c_size_t)
+    words = list((ctypes.c_size_t * count).from_address(id(sample)))
+    if sample._cdata not in words:
+        raise Unsupported(f"torch {torch.__version__} lays its tensors out in a way that we do not know")
+    return words.index(sample._cdata)
 
 
 def storage_at(addresses: range, device: torch.device) -> Any:

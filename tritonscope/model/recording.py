@@ -77,7 +77,7 @@ class Trace:
     distortions: tuple[str, ...] = ()
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Launch:
     """One launch, or many that differ in nothing but their time."""
 

@@ -8,6 +8,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 enum { MEMCPY = 1, MEMSET = 2, KERNEL = 10, PEER_MEMCPY = 22, EXTERNAL_CORRELATION = 39 };
@@ -140,8 +141,10 @@ void sink_bind(void *get_next_record, void *get_num_dropped_records) {
   count_dropped = get_num_dropped_records;
 }
 
+/* Fresh pages are zero, and cost nothing until they are written. */
 void sink_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
-  *buffer = malloc(BUFFER_BYTES);
+  void *pages = mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  *buffer = pages == MAP_FAILED ? NULL : pages;
   *size = *buffer ? BUFFER_BYTES : 0;
   *max_records = 0;
 }
@@ -159,7 +162,7 @@ void sink_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size
   }
   pthread_mutex_unlock(&lock);
   /* A buffer of another size was handed out by another profiler, which frees it. */
-  if (size == BUFFER_BYTES) free(buffer);
+  if (size == BUFFER_BYTES) munmap(buffer, size);
 }
 
 static uint64_t read_clock(clockid_t which) {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import sys
 from types import CodeType, FrameType
@@ -42,6 +43,7 @@ class Callers:
             places[frame.f_lasti] = (code.co_filename, frame.f_lineno)
 
 
+@functools.lru_cache(1024)
 def _passes_it_on(file: str) -> bool:
     roots = tuple(sys.modules[name].__path__[0] + os.sep for name in _PACKAGES if name in sys.modules)
     # Inductor's launchers are made by `exec`.

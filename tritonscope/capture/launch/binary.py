@@ -44,6 +44,7 @@ class Pointer(NamedTuple):
 
 Scalar = int | float
 Argument = Pointer | Scalar
+_NUMBERS = (int, float)
 
 
 class Binary:
@@ -86,8 +87,9 @@ class Binary:
         return None
 
     def call(self, grid: Grid, args: Sequence[Any]) -> Call:
-        metadata, named = self.kernel.metadata, dict(zip(self._names, args, strict=False))
-        far = far_arguments(named, self.device)
+        pairs = zip(self._names, args, strict=False)
+        named = {name: value for name, value in pairs if not isinstance(value, _NUMBERS)}
+        metadata, far = self.kernel.metadata, far_arguments(named, self.device)
         return Call(
             kernel=self.name,
             symbol=self.kernel.name,

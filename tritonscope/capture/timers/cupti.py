@@ -24,6 +24,7 @@ import torch
 from tritonscope.capture.cupti import symbols
 from tritonscope.capture.timers.base import Timer
 from tritonscope.compat import native, runtime, shared_cupti
+from tritonscope.compat.patches import Patches
 from tritonscope.errors import Unsupported
 
 _WORK_KINDS = (1, 2, 10, 22)  # memcpy, memset, concurrent kernel, peer memcpy
@@ -35,11 +36,14 @@ _DRIVER_QUERIES = {
     "cuCtxGetCurrent": 304,
     "cuPointerGetAttribute": 310,
     "cuDevicePrimaryCtxGetState": 392,
+    "cuPointerGetAttributes": 450,
     "cuStreamIsCapturing": 499,
     "cuKernelGetAttribute": 686,
+    "cuCtxGetDevice_v2": 795,  # since CUDA 13
 }
 _RUNTIME_QUERIES = {"cudaGetLastError_v3020": 10, "cudaGetDevice_v3020": 17}
 _FLUSH_FINISHED, _FLUSH_FORCED = 0, 1
+_BUFFERS_COME_ZEROED = 5  # an attribute
 _SECURING_PERIOD_S = 0.5
 # Those of CUDA 12 and 13. Within a major release, NVIDIA only adds fields to the end of a record.
 _KNOWN_VERSIONS = (range(18, 100), range(130_000, 140_000))
@@ -65,6 +69,11 @@ class CallTagging(Timer):
         """Tells the callback how to tag. When this timer stops, it calls `set_tagging` with nothing."""
         self._set_tagging = set_tagging
         set_tagging(*self.tag_functions, _TAG_KIND, _CALL_KIND)
+
+    def tag_natively(self, patches: Patches, tagger: Callable[[int, int], object]) -> None:
+        """Has `tagger` make a quicker `push` and `pop`, from the address of each and its kind of tag."""
+        for name, function in zip(("push", "pop"), self.tag_functions, strict=True):
+            patches.set(self, name, tagger(function, _TAG_KIND))
 
     def stop_tagging_calls(self) -> None:
         if self._set_tagging:
@@ -138,6 +147,7 @@ class CuptiTimer(CallTagging):
                 self._cupti.cuptiActivityEnableDriverApi(query, 0)
             for query in _RUNTIME_QUERIES.values():
                 self._cupti.cuptiActivityEnableRuntimeApi(query, 0)
+            self._say_buffers_are_zeroed(True)
             disable.pop_all()
 
         # These two run for every launch, and are too short to be worth releasing the GIL for.
@@ -163,6 +173,7 @@ class CuptiTimer(CallTagging):
         self.stop_tagging_calls()
         if self._records is None:
             self._securing.stop()
+            self._say_buffers_are_zeroed(False)
             for kind in (*_WORK_KINDS, *_TAGGING_KINDS):
                 self._cupti.cuptiActivityDisable(kind)
             # A torch.profiler that started unannounced owns the buffers now, and still needs them.
@@ -173,6 +184,11 @@ class CuptiTimer(CallTagging):
         if self._is_borrowed and not torch.cuda.is_current_stream_capturing():
             self._cupti.cuptiFinalize()  # as Proton does, so that torch's can attach
         return self._records
+
+    def _say_buffers_are_zeroed(self, are_zeroed: bool) -> None:
+        """Ours are. CUPTI would else clear a whole buffer inside each thread's first launch."""
+        size, value = ctypes.c_size_t(1), ctypes.c_uint8(are_zeroed)
+        self._cupti.cuptiActivitySetAttribute(_BUFFERS_COME_ZEROED, ctypes.byref(size), ctypes.byref(value))
 
     def _require_known_version(self) -> None:
         version = ctypes.c_uint32()

@@ -35,7 +35,6 @@ struct Keeper {
   }
 
   bool find_spans(PyObject *args, Spans &spans) const {
-    WithoutTorchFunctions plainly;
     for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(sources); i++) {
       PyObject *source = PyTuple_GET_ITEM(sources, i), *tensor = argument_for(source, args);
       const c10::TensorImpl *layout = tensor ? layout_of(tensor, plain_types) : nullptr;
@@ -65,9 +64,10 @@ struct Keeper {
     for (size_t i = 0; targets && i < spans.size(); i++) {
       stop += SECTOR_BYTES + spans[i].size;
       long long first = spans[i].target = stop - spans[i].size - spans[i].before;
-      PyObject *range = PyObject_CallFunction(reinterpret_cast<PyObject *>(&PyRange_Type), "LL", first, stop);
+      Owned from(PyLong_FromLongLong(first)), to(PyLong_FromLongLong(stop));
+      Owned range = from && to ? call(reinterpret_cast<PyObject *>(&PyRange_Type), from.get(), to.get()) : nullptr;
       if (!range) return nullptr;
-      PyTuple_SET_ITEM(targets.get(), i, range);
+      PyTuple_SET_ITEM(targets.get(), i, range.release());
     }
     return targets;
   }

@@ -9,7 +9,6 @@
 
 #include <frameobject.h>
 
-#include <ATen/PythonTorchFunctionTLS.h>
 #include <c10/core/TensorImpl.h>
 #include <c10/util/SmallVector.h>
 
@@ -18,21 +17,11 @@
 
 constexpr int64_t SECTOR_BYTES = 32;
 
-// Lets a tensor be read without a visit to the Python of a mode, such as `with torch.device(...)`.
-class WithoutTorchFunctions {
-  using State = at::impl::PythonTorchFunctionTLS;
-  at::impl::TorchFunctionDisabledState before = State::get_disabled_state();
-
- public:
-  WithoutTorchFunctions() { State::set_disabled_state(at::impl::ALL_DISABLED); }
-  ~WithoutTorchFunctions() { State::set_disabled_state(before); }
-};
-
-// Gives torch's own description of a tensor of one of these types, and nothing for any other object.
+// Gives torch's own description of a tensor of one of these types, and nothing for any other object. The
+// build is told where Python's object holds it.
 inline const c10::TensorImpl *layout_of(PyObject *tensor, PyObject *plain_types) {
   if (PySequence_Contains(plain_types, reinterpret_cast<PyObject *>(Py_TYPE(tensor))) != 1) return nullptr;
-  Owned address(PyObject_GetAttr(tensor, NAME("_cdata")));
-  return static_cast<const c10::TensorImpl *>(address ? PyLong_AsVoidPtr(address.get()) : nullptr);
+  return reinterpret_cast<const c10::TensorImpl *const *>(tensor)[TENSOR_IMPL_WORD];
 }
 
 class Key {
@@ -72,7 +61,7 @@ class Key {
     Py_XINCREF(first);
     for (std::unique_ptr<PyFrameObject, Release> frame(first); frame; frame.reset(PyFrame_GetBack(frame.get()))) {
       Owned code(reinterpret_cast<PyObject *>(PyFrame_GetCode(frame.get()))), id(PyLong_FromVoidPtr(code.get()));
-      PyObject *lines = id ? PyDict_GetItem(places, id.get()) : nullptr;
+      PyObject *lines = id ? PyDict_GetItemWithError(places, id.get()) : nullptr;
       if (!lines) return false;
       if (lines == Py_None) continue;
       add_identity(code.get());

@@ -36,7 +36,7 @@ struct Listener {
     Owned key = key_of(launch, hidden);
     if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
     PyErr_Clear();
-    Owned site = shared(key ? PyDict_GetItem(sites, key.get()) : nullptr);
+    Owned site = shared(key ? PyDict_GetItemWithError(sites, key.get()) : nullptr);
     if (!site)
       return call(observe, launch.kernel, launch.grid, launch.stream, launch.metadata, launch.args,
                   key ? key.get() : Py_None);
@@ -54,7 +54,7 @@ struct Listener {
   Owned timer() const { return attribute(shared(timing), NAME("timer")); }
 
   Owned key_of(const Launch &launch, PyObject *hidden) const {
-    Owned held = attribute(shared(PyDict_GetItem(states, launch.kernel)), NAME("recipe"));
+    Owned held = attribute(shared(PyDict_GetItemWithError(states, launch.kernel)), NAME("recipe"));
     if (!held || held.get() == Py_None) return nullptr;
     const Recipe &recipe = fields_of<Recipe>(held.get());
     Key key;
@@ -76,7 +76,6 @@ struct Listener {
     };
     for (int axis = 0; axis < 3; axis++)
       if (!key.add_value(PyTuple_GET_ITEM(launch.grid, axis))) return false;
-    WithoutTorchFunctions plainly;
     return args && each_of(recipe.values, [&](PyObject *each) { return key.add_value(each); }) &&
            each_of(recipe.pointers, [&](PyObject *each) { return key.add_tensor(each, plain_types); });
   }
@@ -107,7 +106,7 @@ struct Listener {
 
 // Stands in for the `__call__` that `intercept_launches` gives to a launcher.
 struct Launcher {
-  PyObject *in_python, *original, *kernels, *listener_for, *partial;
+  PyObject *in_python, *original, *kernels, *listener_for;
   enum { LAUNCHER, GRID, STREAM = 4, METADATA = 7, ARGUMENTS = 10 };
 
   PyObject *launch(Arguments args, Py_ssize_t count) const {
@@ -117,9 +116,7 @@ struct Launcher {
     if (!listener) return nullptr;
     if (listener.get() == Py_None) return PyObject_Vectorcall(original, args, count, nullptr);
 
-    c10::SmallVector<PyObject *, 64> whole_call = {original};
-    whole_call.append(args, args + count);
-    Owned enqueue(PyObject_Vectorcall(partial, whole_call.data(), whole_call.size(), nullptr));
+    Owned enqueue = call_for_later(original, args, args + count);
     Owned grid = tuple_of(args + GRID, args + STREAM), rest = tuple_of(args + ARGUMENTS, args + count);
     if (!enqueue || !grid || !rest) return nullptr;
     return call(listener.get(), kernel.get(), grid.get(), args[STREAM], args[METADATA], rest.get(), enqueue.get())
@@ -147,6 +144,23 @@ struct Noting {
     Owned launcher = attribute(shared(result ? args[0] : nullptr), NAME("_run"));
     return launcher && !PyDict_SetItem(kernels, launcher.get(), args[0]) ? result.release() : nullptr;
   }
+
+  // The property `run` only gives `_run`, once there is one.
+  PyObject *launcher_of(PyObject *kernel) const {
+    Owned launcher = attribute(shared(kernel), NAME("_run"));
+    if (!launcher || launcher.get() == Py_None) return launcher ? note(&kernel, 1) : nullptr;
+    return PyDict_SetItem(kernels, launcher.get(), kernel) ? nullptr : launcher.release();
+  }
+};
+
+// Stands in for the `push` or the `pop` of a timer, which would call CUPTI through `ctypes`.
+struct Tagger {
+  PyObject *function, *kind;
+
+  PyObject *tag(uint64_t tag) const {
+    reinterpret_cast<int (*)(int, uint64_t)>(PyLong_AsVoidPtr(function))(PyLong_AsLong(kind), tag);
+    Py_RETURN_NONE;
+  }
 };
 
 PyObject *listen(PyObject *fields, Arguments args, Py_ssize_t count) {
@@ -160,6 +174,17 @@ PyObject *launch(PyObject *fields, Arguments args, Py_ssize_t count) {
 }
 
 PyObject *note(PyObject *fields, Arguments args, Py_ssize_t count) { return fields_of<Noting>(fields).note(args, count); }
+
+PyObject *get_launcher(PyObject *fields, Arguments args, Py_ssize_t count) {
+  if (count != 1) return PyErr_Format(PyExc_TypeError, "a getter takes a kernel");
+  return fields_of<Noting>(fields).launcher_of(args[0]);
+}
+
+// A pop is given no tag, and passes a null pointer in its place.
+PyObject *tag(PyObject *fields, Arguments args, Py_ssize_t count) {
+  uint64_t tag = count ? PyLong_AsUnsignedLongLong(args[0]) : 0;
+  return PyErr_Occurred() ? nullptr : fields_of<Tagger>(fields).tag(tag);
+}
 
 PyObject *keep(PyObject *fields, Arguments args, Py_ssize_t count) {
   if (count != 3) return PyErr_Format(PyExc_TypeError, "a keeper takes a row, arguments and a stream");
@@ -187,6 +212,8 @@ PyMethodDef methods[] = {{"listener", bound<Listener, listen>, METH_O},
                          {"keeper", bound<Keeper, keep>, METH_O},
                          {"launcher_method", bound_method<Launcher, launch>, METH_O},
                          {"noting_method", bound_method<Noting, note>, METH_O},
+                         {"noting_getter", bound<Noting, get_launcher>, METH_O},
+                         {"tagger", bound<Tagger, tag>, METH_O},
                          {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "launch_path", nullptr, -1, methods};
 

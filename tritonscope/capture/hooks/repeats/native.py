@@ -70,13 +70,20 @@ class LaunchPath:
     def noting_method(self, original: Any, kernels: Any) -> Any:
         return self._native.noting_method((original, kernels))
 
+    def noting_getter(self, original: Any, kernels: Any) -> Any:
+        return self._native.noting_getter((original, kernels))
+
+    def tagger(self, function: int, kind: int) -> Any:
+        return self._native.tagger((function, kind))
+
     def launcher_method(self, in_python: Any, original: Any, kernels: Any, listener_for: Any) -> Any:
-        return self._native.launcher_method((in_python, original, kernels, listener_for, functools.partial))
+        return self._native.launcher_method((in_python, original, kernels, listener_for))
 
 
 @functools.cache
 def extension() -> Any:
-    return native.extension(Path(__file__).with_name("module.cpp"), "launch_path", "the launch path")
+    flags = [f"-DTENSOR_IMPL_WORD={runtime.word_of_tensor_impl()}"]
+    return native.extension(Path(__file__).with_name("module.cpp"), "launch_path", "the launch path", flags)
 
 
 def launch_path() -> LaunchPath | None:

@@ -43,6 +43,18 @@ inline Owned tuple_of(Arguments first, Arguments last) {
   return tuple;
 }
 
+// Does what `functools.partial` does, for a call that takes no more arguments, in a fraction of its time.
+inline Owned call_for_later(PyObject *function, Arguments first, Arguments last) {
+  static PyMethodDef definition = {"later", [](PyObject *whole, PyObject *) {
+    Arguments items = PySequence_Fast_ITEMS(whole);
+    return PyObject_Vectorcall(items[0], items + 1, PyTuple_GET_SIZE(whole) - 1, nullptr);
+  }, METH_NOARGS};
+  Owned whole(PyTuple_New(1 + last - first));
+  if (!whole) return nullptr;
+  for (Py_ssize_t i = 0; i <= last - first; i++) PyTuple_SET_ITEM(whole.get(), i, Py_NewRef(i ? first[i - 1] : function));
+  return Owned(PyCFunction_New(&definition, whole.get()));
+}
+
 // Takes the exception that is on its way, so that Python can be called, and puts it back unless that fails too.
 class Raised {
   PyObject *type, *value, *traceback;
