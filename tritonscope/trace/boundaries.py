@@ -1,9 +1,10 @@
-"""Fills in the scopes that `share_boundaries` gave no records of their own."""
+"""Fills in the scopes that `share_boundaries` gave no records, and takes the records' cost off the runs."""
 
 from __future__ import annotations
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from tritonscope.trace import clock as clocks
 from tritonscope.trace.slots import Int64s
@@ -26,3 +27,11 @@ def with_unrecorded(scopes: pd.DataFrame, followers: Int64s) -> pd.DataFrame:
         duration_us=np.maximum(after["start_us"].to_numpy() - time.to_numpy(), 0),
     )
     return pd.concat([scopes, between]).sort_index(kind="stable", ignore_index=True)
+
+
+def shorten_by_a_record(scopes: pd.DataFrame, is_run: NDArray[np.bool_], record_cycles: int) -> None:
+    """Each run holds one record. Its start stays, so that warps which wait for each other stay in step."""
+    cycles = scopes["cycles"].to_numpy()
+    left = np.maximum(cycles - record_cycles * is_run, 0)
+    scopes["duration_us"] *= left / np.maximum(cycles, 1)
+    scopes["cycles"] = left

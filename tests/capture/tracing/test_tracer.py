@@ -187,7 +187,9 @@ def test_shared_boundaries_give_the_same_scopes_from_fewer_records(device):
     assert cheap[columns].equals(usual[columns])
     runs = cheap.query("depth == 1 and program == 1 and warp == 2")
     steps = runs[["start_clock", "start_us"]].diff().dropna()
-    assert runs["cycles"].eq(RECORD_CYCLES).all()
+    assert runs["cycles"].eq(RECORD_CYCLES - 7).all()
+    assert runs["duration_us"].tolist() == pytest.approx(runs["cycles"] / 1e3)
+    assert set(cheap.query("scope.str.startswith('loop')")["cycles"] % RECORD_CYCLES) == {0}
     assert (steps["start_clock"] / RECORD_CYCLES).tolist() == [1, 1, 2, 1, 1, 2, 1, 1]
     assert steps["start_us"].tolist() == pytest.approx(steps["start_clock"] / 1e3)
 

@@ -16,13 +16,14 @@ from tritonscope.compat.proton import Lowering
 from tritonscope.compat.runtime import Grid
 from tritonscope.errors import Unsupported, reason
 from tritonscope.ir.tracing import tracing_twin
-from tritonscope.ir.tracing.authors import changed_schedule
+from tritonscope.ir.tracing.authors import AUTHOR, changed_schedule
 from tritonscope.ir.tracing.kinds import SPECIALISE
+from tritonscope.ir.tracing.marker import PHASE
 from tritonscope.ir.tracing.records import ANCHOR
 from tritonscope.ir.tracing.sampling import on_sample
 from tritonscope.model.counts import line_columns
 from tritonscope.trace import rate
-from tritonscope.trace.boundaries import with_unrecorded
+from tritonscope.trace.boundaries import shorten_by_a_record, with_unrecorded
 from tritonscope.trace.decode import decode
 from tritonscope.trace.mode import Mode
 from tritonscope.trace.sizing import BufferPlan
@@ -88,10 +89,12 @@ class TracedBinary:
     ) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
         """Gives the scopes and the warps of a filled buffer, and notes on them."""
         metadata = self.kernel.metadata
-        cost = _RECORD_CYCLES[metadata.target.backend] if "time_shift" in self.mode.optimizations else 0
+        cost, shifts = _RECORD_CYCLES[metadata.target.backend], "time_shift" in self.mode.optimizations
         slots = Slots(words, metadata.num_warps, plan.buffer.warps)
-        decoded = decode(slots, lambda readings: rate.of_our_twin(readings, top_ghz), cost)
+        decoded = decode(slots, lambda readings: rate.of_our_twin(readings, top_ghz), cost if shifts else 0)
         scopes, warps = self._named(decoded.scopes), decoded.warps
+        if "share_boundaries" in self.mode.optimizations and not shifts:
+            shorten_by_a_record(scopes, ~scopes["kind"].isin((PHASE, AUTHOR)).to_numpy(), cost)
         warps["role"] = warps["warp"].map(self.twin.roles)
         for table in (scopes, warps):
             table["program"] = plan.sample.programs(table["program"].to_numpy())
