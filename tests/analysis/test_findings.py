@@ -18,6 +18,7 @@ import tritonscope as ts
 from tests.support import faults, released, staged
 from tests.support.faults import Call
 from tritonscope.analysis.findings import FINDINGS, RULES, registry
+from tritonscope.analysis.findings.evidence import Evidence
 from tritonscope.analysis.findings.finding import Basis, Finding, Location, Refutation
 from tritonscope.gallery import kernels
 from tritonscope.model import schema
@@ -576,3 +577,12 @@ def test_a_gap_is_held_against_the_kernel_before_it_on_its_own_device():
     profile = staged.profile([launch(faults.few_programs, True)] * 100, [1.0, 40.0] * 50)
     two = profile.launches.assign(device=pd.array([0, 1] * 50), idle_before_us=[0.5, 30.0] * 50)
     assert found(staged.changed(profile, launches=two), "launch_bound") is None
+
+
+def test_a_binary_that_an_earlier_profile_had_gets_the_lines_of_todays_file():
+    path = Path(kernels.__file__).with_name("matmul.tscope")
+    before, data = ts.load(path), data_of(ts.load(path))
+    codes = [kernel.code for kernel in Evidence(data_of(before)).kernels()]
+    assert codes == [kernel.code for kernel in Evidence(data).kernels()]
+    data.tables.sources["file"] = pd.Categorical(["moved.py"] * len(data.tables.sources))
+    assert {each.location.file for each in next(Evidence(data).kernels()).code.accesses} == {"moved.py"}

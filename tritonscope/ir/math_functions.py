@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from typing import NamedTuple
 
@@ -18,7 +19,9 @@ _INSTRUCTIONS = {
     "atan2": 48,
     "pow": 80,
 }
-_CALL = re.compile(rf'(?:\bmath\.|"__nv_)({"|".join(_INSTRUCTIONS)})f?\b')
+# The start of the word is checked afterwards, since a search for a literal is many times as fast.
+_CALL = re.compile(rf'(?:math\.(?<=\bmath\.)|"__nv_)({"|".join(_INSTRUCTIONS)})f?\b')
+_BINARIES_KEPT = 128
 
 
 class MathCall(NamedTuple):
@@ -33,9 +36,10 @@ class MathCall(NamedTuple):
         return self.values * _INSTRUCTIONS[self.name]
 
 
-def has_calls(ttgir: str) -> bool:
-    """Answers without parsing, which most binaries can then be spared."""
-    return bool(_CALL.search(ttgir))
+@functools.lru_cache(_BINARIES_KEPT)
+def instructions_in(ttgir: str) -> int | None:
+    """Adds up one run of each call. Most binaries have none, and are not parsed."""
+    return sum(each.instructions for each in calls(Function(ttgir))) if _CALL.search(ttgir) else None
 
 
 def calls(function: Function) -> list[MathCall]:

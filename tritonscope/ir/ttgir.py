@@ -46,6 +46,8 @@ class PrintedOp:
         return types.shape(self.tensor)
 
     def integer(self, attribute: str) -> int | None:
+        if attribute not in self.text:
+            return None
         match = re.search(rf"\b{re.escape(attribute)} = (?:dense<)?(-?\d{{1,19}})\b", self.text)
         return int(match[1]) if match else None
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from tritonscope.ir import math_functions, ttgir
+from tritonscope.ir import math_functions
 from tritonscope.model import schema
 from tritonscope.model.ceilings import Ceilings
 from tritonscope.model.device import Device
@@ -23,9 +23,9 @@ def with_math_bounds(
     if ceilings is None or any(each.is_amd for each in devices.values()):
         return launches
     instructions = {
-        build: sum(each.instructions for each in math_functions.calls(ttgir.Function(text)))
-        for build, text in builds[["build", "ttgir"]].dropna().itertuples(index=False)
-        if math_functions.has_calls(text)
+        build: count
+        for build, text in zip(builds["build"].tolist(), builds["ttgir"].tolist(), strict=True)
+        if isinstance(text, str) and (count := math_functions.instructions_in(text)) is not None
     }
     if not instructions:
         return launches

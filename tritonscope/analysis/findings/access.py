@@ -37,6 +37,18 @@ def narrow_access(kernel: Kernel) -> Finding | None:
 
 
 def strided_access(kernel: Kernel) -> Finding | None:
+    # An atomic's sectors count as read and as written.
+    moved, asked = kernel.row["bytes"], kernel.requested_bytes + kernel.row["bytes_atomic"]
+    ceilings = kernel.evidence.ceilings
+    wasted_us = (moved - asked) / ceilings.bandwidth_gbps / 1e3 if ceilings else math.nan
+    is_wasteful = (
+        moved - asked >= max(moved * _LEAST_WASTED_SHARE, _LEAST_WASTED_BYTES)
+        and kernel.has_room(math.inf)
+        and not wasted_us < kernel.row["median_us"] / 10
+    )
+    if not (is_wasteful or kernel.has_room(_AT_THE_ROOF)):
+        return None
+
     strided = [(each, stride) for each in _heavy_accesses(kernel) if (stride := _stride(kernel, each))]
     access, stride = strided[0] if strided else (None, "")
     why = (
@@ -46,13 +58,7 @@ def strided_access(kernel: Kernel) -> Finding | None:
         else ""
     )
     location = access.location if access else None
-
-    # An atomic's sectors count as read and as written.
-    moved, asked = kernel.row["bytes"], kernel.requested_bytes + kernel.row["bytes_atomic"]
-    ceilings = kernel.evidence.ceilings
-    wasted_us = (moved - asked) / ceilings.bandwidth_gbps / 1e3 if ceilings else math.nan
-    is_wasteful = moved - asked >= max(moved * _LEAST_WASTED_SHARE, _LEAST_WASTED_BYTES)
-    if is_wasteful and kernel.has_room(math.inf) and not wasted_us < kernel.row["median_us"] / 10:
+    if is_wasteful:
         # Here the floor itself is too high, so the time above it is no limit.
         most = kernel.row["total_us"] * (1 - asked / moved)
         return Finding(
@@ -61,7 +67,7 @@ def strided_access(kernel: Kernel) -> Finding | None:
             min(wasted_us * kernel.row["calls"], most) if kernel.is_timed else math.nan,
             location,
         )
-    return Finding(why + _CONTIGUOUS, location=location) if access and kernel.has_room(_AT_THE_ROOF) else None
+    return Finding(why + _CONTIGUOUS, location=location) if access else None
 
 
 def misaligned_by(access: Access) -> list[str]:

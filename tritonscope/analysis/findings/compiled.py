@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 from tritonscope.analysis.findings.addresses import Addresses, Run, base_argument, pointer_and_mask
 from tritonscope.analysis.findings.finding import Location
@@ -15,6 +15,10 @@ from tritonscope.ir import math_functions, types
 from tritonscope.ir.locations import is_tritons_own
 from tritonscope.ir.ttgir import Function, PrintedOp
 
+Source = tuple[str, int, str]
+"""The file, the first line and the text of a kernel's function or of a helper."""
+
+_BINARIES_KEPT = 128
 _DESCRIPTOR_LOAD = "ttng.async_tma_copy_global_to_local"
 _DESCRIPTOR_VERBS = {_DESCRIPTOR_LOAD: "load", "ttng.async_tma_copy_local_to_global": "store"}
 _VERBS = {"tt.load": "load", "ttg.async_copy_global_to_local": "load", "tt.store": "store"}
@@ -51,17 +55,22 @@ class Access(NamedTuple):
         return math.prod(self.shape) * self.element_bytes
 
 
-class CompiledCode:
-    """Answers the rules' questions about one binary, for one call of `find`. It may have no text."""
+@lru_cache(_BINARIES_KEPT)
+def compiled_code(ttgir: str, assembly: str, functions: tuple[Source, ...]) -> CompiledCode:
+    """Reads a binary once for all the profiles that have it, so no rule may change what it is given."""
+    return CompiledCode(ttgir, assembly, functions)
 
-    def __init__(self, ttgir: str, assembly: str, functions: Sequence[Mapping[str, Any]]) -> None:
-        self._ttgir, self._assembly = ttgir, assembly
-        self._functions = [each for each in functions if Location.of(each["file"], each["line"], None)]
+
+class CompiledCode:
+    """Answers the rules' questions about one binary, from its texts alone. They may be empty."""
+
+    def __init__(self, ttgir: str, assembly: str, functions: Sequence[Source]) -> None:
+        self._ttgir, self._assembly, self._functions = ttgir, assembly, functions
 
     @property
     def text(self) -> str:
         """Gives the source of the kernel's function, with its decorators."""
-        return self._functions[0]["text"] or "" if self._functions else ""
+        return next((text for _, _, text in self._functions), "")
 
     @property
     def arguments(self) -> list[PrintedOp]:
@@ -149,10 +158,7 @@ class CompiledCode:
 
     @cached_property
     def _sources(self) -> list[tuple[str, dict[int, str]]]:
-        return [
-            (each["file"], dict(enumerate((each["text"] or "").split("\n")[:-1], int(each["line"]))))
-            for each in self._functions
-        ]
+        return [(file, dict(enumerate(text.split("\n")[:-1], line))) for file, line, text in self._functions]
 
     def _by_descriptor(self, op: PrintedOp) -> Access | None:
         if not (tile := re.match(r".*!ttg\.memdesc<((?:\d{1,9}x)+)(?:bf|f|i)([1-9]\d?)", op.text)):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from tritonscope.analysis import traces
 from tritonscope.analysis.benchmark import is_benchmark
-from tritonscope.analysis.findings.compiled import Access, CompiledCode
+from tritonscope.analysis.findings.compiled import Access, CompiledCode, compiled_code
 from tritonscope.analysis.findings.finding import Location
 from tritonscope.analysis.kernels import kernel_rows
 from tritonscope.analysis.operators.paths import ModuleTree
@@ -150,8 +150,13 @@ class Evidence:
         number = -1 if math.isnan(number) else number
         if number not in self._code:
             binary = next(iter(self._binaries.rows(number)), {})
-            self._code[number] = CompiledCode(
-                binary.get("ttgir") or "", binary.get("assembly") or "", self._sources.rows(number)
+            functions = tuple(
+                (start.file, start.line, each["text"] or "")
+                for each in self._sources.rows(number)
+                if (start := Location.of(each["file"], each["line"], None))
+            )
+            self._code[number] = compiled_code(
+                binary.get("ttgir") or "", binary.get("assembly") or "", functions
             )
         return self._code[number]
 
@@ -253,8 +258,8 @@ class Kernel:
 
 
 def _plain(column: pd.Series) -> NDArray[Any]:
-    if column.dtype == schema.TEXT:
-        return np.array([*column.cat.categories.tolist(), None], dtype=object)[column.cat.codes.to_numpy()]
+    if isinstance(values := column.array, pd.Categorical):
+        return np.array([*values.categories.tolist(), None], dtype=object).take(values.codes)
     return column.to_numpy(float, na_value=math.nan)
 
 
