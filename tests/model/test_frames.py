@@ -44,3 +44,11 @@ def test_a_missing_column_can_be_written_without_a_change_to_others():
     table = schema.from_rows([{}, {}], {**COLUMNS, "more": schema.COUNT})
     table.loc[0, ["count", "real"]] = 1
     assert table.notna().sum().to_dict() == {"text": 0, "count": 1, "real": 1, "maybe": 0, "more": 0}
+
+
+def test_an_empty_table_can_be_changed_without_a_change_to_the_next():
+    table = schema.from_rows([], COLUMNS)
+    table["more"], table.columns.name, table.index.name = 1, "columns", "rows"
+    table = schema.from_rows([], COLUMNS)
+    assert table.dtypes.astype(str).to_dict() == COLUMNS
+    assert (table.columns.name, table.index.name) == (None, None)

@@ -19,7 +19,7 @@ class Declared(NamedTuple):
 
     def columns(self) -> dict[str, int]:
         columns = dict(self.counts)
-        if work := self.work():
+        if columns and (work := self.work()):
             columns.setdefault("flops", sum(work.values()))
         return columns
 

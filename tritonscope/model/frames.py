@@ -13,6 +13,8 @@ from pandas.api.extensions import ExtensionArray
 
 Record = dict[Any, Any]
 
+_FEW_CATEGORIES = 1000
+
 
 def records(table: pd.DataFrame) -> list[Record]:
     """Gives the rows as dicts of plain values. A missing integer or flag is None, and all else is NaN."""
@@ -55,4 +57,6 @@ def _plain(column: pd.Series) -> Iterable[Any]:
 
 
 def _objects(values: ExtensionArray, missing: Any) -> NDArray[Any]:
+    if isinstance(values, pd.Categorical) and len(values.categories) <= _FEW_CATEGORIES:
+        return np.array([*values.categories.tolist(), missing], object).take(values.codes)
     return np.where(values.isna(), missing, values.to_numpy(object))

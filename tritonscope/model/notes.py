@@ -49,6 +49,8 @@ def not_traced(why: str) -> Note:
 def note_columns(notes: Iterable[Note], text: object = None, codes: object = None) -> dict[str, str | None]:
     """Gives a row's `note` and `note_codes`. `text` and `codes` are what the row holds already."""
     notes = list(notes)
+    if not notes and text is None and codes is None:
+        return {"note": None, "note_codes": None}
     texts = [each for each in (text, *(note.text for note in notes)) if isinstance(each, str)]
     return {
         "note": "; ".join(texts) or None,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from enum import Enum
 from typing import Literal, get_args
 
@@ -69,6 +70,7 @@ MODULES: Schema = {
 }
 
 
+@functools.lru_cache(64)
 def short_dtype(dtype: str) -> str:
     """Gives the short form of torch's name for a dtype, such as `bf16` for `bfloat16`."""
     long = next((each for each in _SHORT_DTYPES if dtype.startswith(each)), None)

@@ -183,9 +183,11 @@ def conform(table: pd.DataFrame, schema: Schema) -> pd.DataFrame:
 
 def from_rows(rows: Sequence[Mapping[str, Any]] | Sequence[tuple[Any, ...]], schema: Schema) -> pd.DataFrame:
     """Makes a table from dicts, which may lack columns or have others, or from tuples of every column."""
+    if not rows:
+        return _empty(*schema.items()).copy()
     # As objects, since a float would round a large count.
     cells = pd.DataFrame(rows, dtype=object)
-    names: Iterable[Any] = schema if rows and isinstance(rows[0], tuple) else cells.columns
+    names: Iterable[Any] = schema if isinstance(rows[0], tuple) else cells.columns
     return _from_columns(dict(zip(names, cells.to_numpy().T, strict=True)), schema, pd.RangeIndex(len(rows)))
 
 
@@ -213,7 +215,7 @@ def typed(values: Column, dtype: str) -> Any:
     if dtype == TEXT:
         return _text(values)
     if isinstance(values, np.ndarray) and dtype in _NULLABLE:
-        return pd.array(values, _dtype(dtype))
+        return _nullable(values, dtype)
     return values if values.dtype == _dtype(dtype) else values.astype(_dtype(dtype))
 
 
@@ -222,6 +224,12 @@ def missing(dtype: str, rows: int) -> Any:
     if dtype in _NULLABLE:
         return _NULLABLE[dtype](np.zeros(rows, _dtype(dtype).type), np.ones(rows, bool))
     return _no_rows(dtype).take(np.full(rows, -1), allow_fill=True)
+
+
+@functools.lru_cache(64)
+def _empty(*columns: tuple[str, str]) -> pd.DataFrame:
+    """Most of a profile's tables are empty, and to copy one is quicker than to make it."""
+    return _from_columns({}, dict(columns), pd.RangeIndex(0))
 
 
 @functools.cache
@@ -237,6 +245,14 @@ def _from_columns(given: pd.DataFrame | Mapping[str, Any], schema: Schema, index
     return pd.DataFrame(columns, index, copy=False)
 
 
+def _nullable(values: NDArray[Any], dtype: str) -> Any:
+    """Spares the commonest column, which has Python's integers, the slow checks of pandas."""
+    if dtype != COUNT or values.dtype != object or pd.api.types.infer_dtype(values) != "integer":
+        return pd.array(values, _dtype(dtype))
+    is_missing = pd.isna(values)
+    return pd.arrays.IntegerArray(np.where(is_missing, 0, values).astype(np.int64), is_missing)
+
+
 def _text(column: Column) -> Any:
     """Gives a categorical whose categories are the strings in use, sorted, however the values were made."""
     values: Any = column.array if isinstance(column, pd.Series) else column
@@ -248,7 +264,7 @@ def _text(column: Column) -> Any:
     # A missing value's code is -1, which marks the spare entry at the end.
     is_used = np.zeros(len(texts) + 1, bool)
     is_used[codes] = True
-    in_use = sorted(set(itertools.compress(texts, is_used)))
+    in_use = sorted(set(itertools.compress(texts, is_used.tolist())))
     if is_coded and not values.ordered and in_use == given and distinct.dtype == _STRINGS:
         return column
     code_of = {text: code for code, text in enumerate(in_use)}

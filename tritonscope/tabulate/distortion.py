@@ -20,6 +20,8 @@ def distortion(causes: Sequence[str], traced_us: float, untraced_us: float) -> s
 
 def distortion_warnings(launches: pd.DataFrame) -> list[str]:
     """Gives one warning for each kernel that has a distorted trace."""
+    if launches["trace_distortion"].isna().all():
+        return []
     rows = launches[["kernel", "trace_distortion"]].dropna().drop_duplicates("kernel")
     return [
         f"The trace of {kernel} is distorted: {why}. Its duration is not affected. The level `phases` "

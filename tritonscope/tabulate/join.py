@@ -141,7 +141,8 @@ def _entry_of_each(
 
 
 def _probe_us(launches: Sequence[Launch], activities: pd.DataFrame, durations: pd.Series) -> dict[Any, float]:
-    traces = [each.trace for each in launches if each.trace]
+    if not (traces := [each.trace for each in launches if each.trace]):
+        return {}
     probes = activities["tag"].isin([tag for each in traces for tag in (each.traced_tag, each.untraced_tag)])
     kernels = probes & activities["threads"].ne(0).fillna(True)
     return durations[kernels].groupby(activities["tag"][kernels]).last().to_dict()

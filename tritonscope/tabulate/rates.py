@@ -125,8 +125,9 @@ def _is_far(launches: pd.DataFrame) -> NDArray[np.bool_]:
     """Marks the launches that reach host or peer memory, of which DRAM's rate says nothing."""
     if "note_codes" not in launches:
         return np.zeros(len(launches), bool)
-    codes = launches["note_codes"]
-    return codes.isin([each for each in codes.unique() if Code.FAR_MEMORY.is_in(each)]).to_numpy(bool)
+    places, distinct = launches["note_codes"].array.factorize(use_na_sentinel=False)
+    is_far = np.array([Code.FAR_MEMORY.is_in(each) for each in distinct], bool)
+    return np.asarray(is_far[places])
 
 
 def _compute_us(launches: pd.DataFrame, work: pd.DataFrame, ceilings: Ceilings) -> pd.Series:

@@ -95,7 +95,7 @@ def _launches(descriptions: pd.DataFrame, description: NDArray[Any], runs: pd.Da
 
 
 def _spread(values: pd.Series, places: NDArray[Any]) -> Any:
-    if values.isna().all():
+    if values.array.isna().all():
         return schema.missing(values.dtype.name, len(places))
     return values.array.take(places)
 

@@ -184,7 +184,7 @@ class Summary:
             return shown, ["No rule found anything to fix."]
         return shown, [f"{rest:,} more in .findings."] if rest else []
 
-    @property
+    @cached_property
     def _own_kernels(self) -> pd.Series:
         kernels = self._profile.kernels
         return kernels.loc[kernels["origin"].isin(TRITON_ORIGINS), "kernel"]
