@@ -88,8 +88,11 @@ def scaled_dot_work(left: str, right: str) -> Work:
 
 def runs_of(programs: NDArray[np.int64]) -> NDArray[np.int64]:
     """Gives a row for each run of programs with equal `SUMS`, holding its first program and the sums."""
-    firsts = np.flatnonzero(np.append(True, (programs[1:] != programs[:-1]).any(axis=1)))
-    return np.column_stack([firsts, programs[firsts]])
+    (lasts,) = (programs[1:] != programs[:-1]).any(axis=1).nonzero()
+    runs = np.zeros((len(lasts) + 1, 1 + len(SUMS)), np.int64)
+    runs[1:, 0] = lasts + 1
+    runs[:, 1:] = programs.take(runs[:, 0], axis=0)
+    return runs
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ import tritonscope as ts
 from tests.support import cases, machine
 from tests.support.cases import ints, triton_rows
 from tests.support.standin import fresh
+from tritonscope.capture.collectors.counting import scratch
 from tritonscope.capture.collectors.counting.collector import CountCollector
 from tritonscope.capture.collectors.counting.scratch import Scratch
 from tritonscope.capture.collectors.tracing.tracer import Tracer
@@ -312,3 +313,16 @@ def test_no_tensor_is_kept_alive():
         gc.collect()
         assert alive() is None
     assert seen(profile) == [24] * 3
+
+
+@pytest.mark.parametrize("slab_words", [64, 1 << 15])
+def test_launches_that_are_read_together_each_get_their_own_counts(monkeypatch, slab_words):
+    """With the small slab, one batch of results lies in several slabs, and in blocks of their own."""
+    monkeypatch.setattr(scratch, "_SLAB_WORDS", slab_words)
+    kernel, (source, target) = fresh(cases.increment), torch.zeros(2, 20 * 128)
+    grids = [1 + 7 * each % 20 for each in range(20)]
+    with ts.profile() as profile:
+        for programs in grids:
+            kernel[(programs,)](source, target, BLOCK=128)
+    assert seen(profile) == [512 * programs for programs in grids]
+    assert [len(profile.programs(each)) for each in seen(profile, "launch")] == grids

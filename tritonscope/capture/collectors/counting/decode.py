@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
-import torch
+import numpy as np
+from numpy.typing import NDArray
 
+from tritonscope.capture.collectors.counting.scratch import Results
 from tritonscope.capture.collectors.counting.twins import Twin
 from tritonscope.errors import GaveUp, Unsupported
 from tritonscope.ir.counting.marks import Flag
@@ -21,16 +23,31 @@ class OutOfBounds(Unsupported):
 class Tallied:
     """The result of a twin that may still be running. Every method waits for the current stream."""
 
-    def __init__(self, twin: Twin, totals: torch.Tensor, pages: Sequence[range] | None = None) -> None:
+    def __init__(self, twin: Twin, totals: Results, pages: Sequence[range] | None = None) -> None:
         self.twin = twin
         self.pages = pages
         """The runs of addresses that hold all that it touched, if a paged twin ran."""
-        self._result: torch.Tensor | tuple[Counts, bytes] = totals
+        self._result: Results | tuple[Counts, bytes] = totals
 
     @property
     def device_bytes(self) -> int:
         """Gives the memory that it holds until it is read. This alone does not wait."""
-        return self._result.nbytes if isinstance(self._result, torch.Tensor) else 0
+        return 8 * (self._result.stop - self._result.start) if isinstance(self._result, Results) else 0
+
+    @staticmethod
+    def fetch_together(tallied: Iterable[Tallied]) -> None:
+        """Makes one copy from the device for each slab, and then lets go of the device's memory."""
+        by_slab: defaultdict[int, dict[Tallied, Results]] = defaultdict(dict)
+        for each in tallied:
+            if isinstance(each._result, Results):
+                by_slab[id(each._result.slab)][each] = each._result
+        for unread in by_slab.values():
+            slabs, starts, stops = zip(*unread.values(), strict=True)
+            first = min(starts)
+            words = slabs[0][first : max(stops)].cpu().numpy()
+            for each, (_, start, stop) in unread.items():
+                each._result = _decode(each.twin, words[start - first : stop - first])
+                each.twin.family.strays |= each.left_the_map()
 
     def left_the_map(self) -> bool:
         return _left_the_map(self.twin, self._flags)
@@ -58,10 +75,9 @@ class Tallied:
         return self._fetch()[1]
 
     def _fetch(self) -> tuple[Counts, bytes]:
-        """Lets go of the device's memory."""
-        if isinstance(self._result, torch.Tensor):
-            self._result = _decode(self.twin, self._result)
-            self.twin.family.strays |= self.left_the_map()
+        if isinstance(self._result, Results):
+            self.fetch_together([self])
+        assert not isinstance(self._result, Results)
         return self._result
 
 
@@ -86,8 +102,8 @@ def _left_the_map(twin: Twin, flags: bytes) -> bool:
     return not twin.paged and bool(flags[Flag.STRAY_READ] or flags[Flag.STRAY_WRITE])
 
 
-def _decode(twin: Twin, totals: torch.Tensor) -> tuple[Counts, bytes]:
-    words, sites = totals.cpu().numpy(), len(twin.sites)
+def _decode(twin: Twin, words: NDArray[np.int64]) -> tuple[Counts, bytes]:
+    sites = len(twin.sites)
     flags = words[:1].tobytes()
     marked, *steps = words[1 : 2 + sites].tolist()
     per_program = words[2 + sites :]

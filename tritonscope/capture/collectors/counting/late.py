@@ -65,10 +65,12 @@ def run_together(tallies: Collection[LateTally], budget: Budget) -> None:
             twins.append(tally.counter.twin)
     compile_twins(twins)
     unread: list[Tallied] = []
+    unread_bytes = 0
     for tally in tallies:
         with suppress(Exception):
             unread.append(tally.start())
-        if len(unread) == _MOST_UNREAD or sum(each.device_bytes for each in unread) > budget.counters:
-            while unread:
-                with suppress(Exception):
-                    unread.pop().read()
+            unread_bytes += unread[-1].device_bytes
+        if len(unread) == _MOST_UNREAD or unread_bytes > budget.counters:
+            with suppress(Exception):
+                Tallied.fetch_together(unread)
+            unread, unread_bytes = [], 0

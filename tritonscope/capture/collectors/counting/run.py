@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import struct
 from collections.abc import Callable, Sequence
@@ -28,6 +29,8 @@ _SHARED_STRIPES = 256
 _COUNTERS, _STRIPES, _MAP, _LENGTH, _WINDOW = map(
     Parameter, ("counters", "stripes", "map", "length", "window")
 )
+# All launches share these few, which leaves the garbage collector less to look through.
+_parameter = functools.cache(Parameter)
 _OF_A_POINTER: dict[str, Callable[[Pointer], int]] = {
     "first_sector": lambda pointer: sectors.spanned(pointer.storage).start,
     "first_readable": lambda pointer: sectors.spanned(pointer.readable).start,
@@ -52,13 +55,12 @@ class LaunchCounter:
         self.stored = needs.stored
         """The arguments that the twin needs private copies of."""
 
-        places = [Parameter("reads_at", i) for i in needs.read] + [
-            Parameter("writes_at", i) for i in needs.written
-        ]
+        places = [_parameter("reads_at", i) for i in needs.read]
+        places += [_parameter("writes_at", i) for i in needs.written]
         starts, length = sectors.place([(storages[i], name == "writes_at") for name, i in places])
         self._length = length + -length % 8
         self._fixed = dict(zip(places, starts, strict=True))
-        self._fixed |= {Parameter("sectors", i): len(storage) for i, storage in enumerate(storages)}
+        self._fixed |= {_parameter("sectors", i): len(storage) for i, storage in enumerate(storages)}
         self._fits_direct_map = not needs.computed and self._length <= budget.direct_map
         self._has_run = False
 
@@ -181,7 +183,7 @@ class _Run:
         )
 
     def _tally(self, buffer: int, length: int, sites: int) -> None:
-        totals, marks = self.totals.data_ptr(), buffer + self._counter_bytes
+        totals, marks = self.totals.address, buffer + self._counter_bytes
         enqueue_tally(
             self._scratch, self._tally_kernel, totals, buffer, sites, self._stripes, self._keep, marks, length
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -12,6 +12,7 @@ from tritonscope.compat.runtime import Grid
 from tritonscope.hardware import memory, waiting
 
 _SLAB_WORDS = 1 << 15
+_BUFFER_STEP = 1 << 16
 SCRATCHES_KEPT = 2
 
 
@@ -30,6 +31,18 @@ class Budget:
         if fits := size <= self._for_programs:
             self._for_programs -= size
         return fits
+
+
+class Results(NamedTuple):
+    """The int64 values of one run on the device. They may share their slab with those of other runs."""
+
+    slab: torch.Tensor
+    start: int
+    stop: int
+
+    @property
+    def address(self) -> int:
+        return self.slab.data_ptr() + 8 * self.start
 
 
 class Scratch:
@@ -59,15 +72,16 @@ class Scratch:
         buffer, self._buffer = self._buffer, None
         if buffer is None or buffer.numel() < size:
             del buffer
-            buffer = self.zeros(size)
+            # It grows in steps, or each of many growing launches would take a new block from the driver.
+            buffer = self.zeros(size + -size % _BUFFER_STEP)
         use(buffer.data_ptr())
         self._buffer = buffer
 
-    def results(self, words: int) -> torch.Tensor:
+    def results(self, words: int) -> Results:
         """Gives zeroed int64 values, for a run to put its results in."""
         if words > _SLAB_WORDS // 8:
-            return self.zeros(words, torch.int64)
+            return Results(self.zeros(words, torch.int64), 0, words)
         if self._slab_used + words > self._slab.numel():
             self._slab, self._slab_used = self.zeros(_SLAB_WORDS, torch.int64), 0
         self._slab_used += words
-        return self._slab[self._slab_used - words : self._slab_used]
+        return Results(self._slab, self._slab_used - words, self._slab_used)
