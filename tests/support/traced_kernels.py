@@ -79,6 +79,15 @@ def repeat(x, out, passes):
 
 
 @triton.jit
+def copy_again(x, out, passes):
+    """Each pass has a load and a store, and then steps its pointers."""
+    offsets = tl.program_id(0) * 128 + tl.arange(0, 128)
+    for _ in range(passes):
+        tl.store(out + offsets, tl.load(x + offsets, volatile=True))
+        offsets += 1
+
+
+@triton.jit
 def every_other_pass(x, out, passes):
     """All of it is under a guard, and the work of its loop under another."""
     if tl.program_id(0) < 2:

@@ -10,21 +10,18 @@ from tritonscope.trace import clock as clocks
 from tritonscope.trace.slots import Int64s
 
 
-def with_unrecorded(scopes: pd.DataFrame, followers: Int64s) -> pd.DataFrame:
-    """`followers` has, for each id, that of the scope which lasts from its end to the next start, or -1."""
+def with_unrecorded(scopes: pd.DataFrame, gaps: Int64s, followers: Int64s, ghz: float) -> pd.DataFrame:
+    """`followers` has, for each id, that of the scope which fills the gap after it, or -1."""
     follower = followers[scopes["id"].to_numpy()]
-    in_one_warp = (scopes[["program", "warp"]].diff(-1) == 0).all(axis=1).to_numpy()
-    rows = np.flatnonzero((follower >= 0) & in_one_warp)
-    before, after = scopes.take(rows), scopes.take(rows + 1)
-
-    wrap = clocks.period(scopes["start_clock"].to_numpy())
-    clock, time = before["start_clock"] + before["cycles"], before["start_us"] + before["duration_us"]
+    rows = np.flatnonzero(follower >= 0)
+    before = scopes.take(rows)
     between = before.assign(
         id=follower[rows],
-        start_clock=clock % wrap,
-        cycles=np.maximum(clocks.signed(after["start_clock"].to_numpy() - clock.to_numpy(), wrap), 0),
-        start_us=time,
-        duration_us=np.maximum(after["start_us"].to_numpy() - time.to_numpy(), 0),
+        start_clock=(before["start_clock"] + before["cycles"])
+        % clocks.period(scopes["start_clock"].to_numpy()),
+        cycles=gaps[rows],
+        start_us=before["start_us"] + before["duration_us"],
+        duration_us=gaps[rows] / (ghz * 1e3),
     )
     return pd.concat([scopes, between]).sort_index(kind="stable", ignore_index=True)
 

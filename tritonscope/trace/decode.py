@@ -32,12 +32,17 @@ class Decoded:
     rate: Rate
 
 
-def decode(slots: Slots, calibrate: Callable[[Readings], Rate], record_cycles: int = 0) -> Decoded:
-    """Each record moves itself and the later ones of its warp back by `record_cycles`."""
+def decode(
+    slots: Slots, calibrate: Callable[[Readings], Rate], record_cycles: int = 0, *, with_gaps: bool = False
+) -> Decoded:
+    """Each record moves itself and the later ones of its warp back by `record_cycles`.
+
+    `with_gaps` adds `gap_cycles`, from a scope's end to its warp's next record.
+    """
     # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this one,
     # which is never touched, every batch would fault its temporaries in anew.
     np.empty(_BATCH_RECORDS * 128, np.uint8)
-    decoder = _Decoder(slots, record_cycles)
+    decoder = _Decoder(slots, record_cycles, with_gaps)
     totals = np.cumsum(np.maximum(slots.kept, 1).sum(axis=1))  # An empty lane takes time too.
     cuts = np.searchsorted(totals, np.arange(_BATCH_RECORDS, totals[-1], _BATCH_RECORDS))
     for first, stop in itertools.pairwise(np.unique([0, *cuts, totals.size])):
@@ -48,7 +53,7 @@ def decode(slots: Slots, calibrate: Callable[[Readings], Rate], record_cycles: i
 class _Decoder:
     """Until `finish`, times are in cycles from the first record in their slot."""
 
-    def __init__(self, slots: Slots, record_cycles: int) -> None:
+    def __init__(self, slots: Slots, record_cycles: int, with_gaps: bool) -> None:
         self._slots, self._record_cycles = slots, record_cycles
         count, sampled = slots.kept.shape
         self._lanes = {
@@ -63,6 +68,7 @@ class _Decoder:
             **dict(zip(_INTEGERS, block, strict=False)),
             **dict(zip(_REALS, block[len(_INTEGERS) :].view(np.float64), strict=True)),
             "id": np.empty(most, np.uint8),
+            **({"gap_cycles": np.empty(most, np.int64)} if with_gaps else {}),
         }
         self._rows = 0
         self._batches: list[tuple[slice, slice]] = []  # of slots, and of their rows
@@ -84,6 +90,8 @@ class _Decoder:
             found["start_clock"] = (found["start_clock"] - shift) % self._wrap
             cycles -= cost * (end - start)
             cycles[cycles < 0] = cost // 2
+        if "gap_cycles" in self._scopes:
+            found["gap_cycles"] = np.maximum(_gaps(records, time, end) - cost, 0)
 
         sampled = len(self._slots.sampled_warps)
         lane_rows = np.diff(np.searchsorted(start, records.firsts), append=start.size)
@@ -166,6 +174,11 @@ def _pairs(records: Records) -> tuple[Int64s, Int64s]:
     end_of[order.take(paired)] = order.take(paired + 1)
     start = np.flatnonzero(end_of > 0)
     return start, end_of.take(start)
+
+
+def _gaps(records: Records, time: Int64s, end: Int64s) -> Int64s:
+    after = np.minimum(end + 1, time.size - 1)
+    return np.where(records.lane.take(after) == records.lane.take(end), time.take(after) - time.take(end), 0)
 
 
 def _depths(records: Records, start: Int64s, lane_rows: Int64s) -> Int64s:

@@ -194,6 +194,18 @@ def test_shared_boundaries_give_the_same_scopes_from_fewer_records(device):
     assert steps["start_us"].tolist() == pytest.approx(steps["start_clock"] / 1e3)
 
 
+@pytest.mark.parametrize("more", ["", ",sched_stores", ",time_shift"])
+def test_a_loops_last_run_ends_with_the_next_pass_or_with_the_loop(device, more):
+    mode = f"default:optimizations=share_boundaries{more}"
+    scopes = traced(kernels.copy_again, (2,), *floats(), 3, mode=mode).scopes.query(
+        "program == 1 and warp == 2"
+    )
+    loop, runs = scopes[scopes["scope"].str.startswith("loop")], scopes.query("depth == 1")
+    assert runs["kind"].tolist() == ["load", "store"] * 3
+    assert set(runs["cycles"]) == {RECORD_CYCLES - 7}
+    assert loop["cycles"].item() == 7 * (RECORD_CYCLES - 7 * ("time_shift" in more))
+
+
 def test_time_shift_takes_off_what_the_records_cost(device):
     scopes = traced(kernels.repeat, (2,), *floats(), 3, mode="default:optimizations=time_shift").scopes
     assert set(scopes.query("depth == 1")["cycles"]) == {RECORD_CYCLES - 7}

@@ -13,6 +13,7 @@ from tritonscope.ir.tracing.records import ANCHOR, Mark
 from tritonscope.ir.tracing.roles import partitions
 
 PHASE = "phase"
+_STEPPING = ("arith.", "tt.addptr", "tt.splat", "tt.broadcast", "ttg.memdesc_", "ttg.async_commit_group")
 
 
 class ScopeMarker:
@@ -95,7 +96,14 @@ class ScopeMarker:
         mark = self._control_flow(op, loops)
         for block in op.blocks:
             block.ops[:-1] = self._parts(block.ops[:-1], loops + (op.name in LOOPS))
+        if op.name == "scf.for":
+            self._note_the_last_run(op.blocks[0].ops[:-1])
         return mark.around([op])
+
+    def _note_the_last_run(self, body: list[Op]) -> None:
+        last = next((op for op in reversed(body) if not op.name.startswith(_STEPPING)), None)
+        for stretch in filter(None, self.stretches):
+            stretch[-1].ends_a_pass |= stretch[-1].end is last
 
     def _control_flow(self, op: Op, loops: int) -> Mark:
         return self._mark("loop" if op.name in LOOPS else "branch", PHASE, op, loops)

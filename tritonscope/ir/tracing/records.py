@@ -22,7 +22,7 @@ class Scope:
     lines: frozenset[int] = frozenset()
     """A run's work comes from these lines of its source's file."""
     then: Scope | None = None
-    """One with no records of its own, which lasts from the end of this one to the start of the next."""
+    """One with no records of its own, which lasts from the end of this one to the next record."""
 
 
 @dataclass(eq=False)
@@ -37,6 +37,8 @@ class Mark:
     start: Op = field(default_factory=lambda: Op(RECORD, properties={"isStart": ""}))
     end: Op = field(default_factory=lambda: Op(RECORD))
     is_recorded: bool = True
+    ends_a_pass: bool = False
+    """Whether it is a loop's last run, and only the stepping of indices and pointers comes after it."""
     then: Mark | None = None
     lines: frozenset[int] = frozenset()
 

@@ -31,10 +31,18 @@ def fit(marks: list[Mark], stretches: list[list[Mark]]) -> list[str]:
 
 
 def share_boundaries(stretches: list[list[Mark]]) -> None:
-    """Every second run goes unrecorded, since its neighbours' records bound it."""
-    for stretch in stretches:
-        for before, run, after in zip(stretch[::2], stretch[1::2], stretch[2::2], strict=False):
-            if before.is_recorded and run.is_recorded and after.is_recorded:
+    """Every second run goes unrecorded, since its neighbours' records bound it.
+
+    The last run of a loop is bounded by the next pass, or by the loop's end. That fails if runs are left out.
+    """
+    has_every_run = all(run.is_recorded for stretch in stretches for run in stretch)
+    for stretch in filter(None, stretches):
+        is_bounded = [
+            *(after.is_recorded for after in stretch[2::2]),
+            has_every_run and stretch[-1].ends_a_pass,
+        ]
+        for before, run, has_an_end in zip(stretch[::2], stretch[1::2], is_bounded, strict=False):
+            if before.is_recorded and run.is_recorded and has_an_end:
                 before.then, run.is_recorded = run, False
 
 

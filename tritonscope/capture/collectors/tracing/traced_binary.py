@@ -24,7 +24,7 @@ from tritonscope.ir.tracing.sampling import on_sample
 from tritonscope.model.counts import line_columns
 from tritonscope.trace import rate
 from tritonscope.trace.boundaries import shorten_by_a_record, with_unrecorded
-from tritonscope.trace.decode import decode
+from tritonscope.trace.decode import Decoded, decode
 from tritonscope.trace.mode import Mode
 from tritonscope.trace.sizing import BufferPlan
 from tritonscope.trace.slots import Slots, slot_bytes
@@ -91,9 +91,11 @@ class TracedBinary:
         metadata = self.kernel.metadata
         cost, shifts = _RECORD_CYCLES[metadata.target.backend], "time_shift" in self.mode.optimizations
         slots = Slots(words, metadata.num_warps, plan.buffer.warps)
-        decoded = decode(slots, lambda readings: rate.of_our_twin(readings, top_ghz), cost if shifts else 0)
-        scopes, warps = self._named(decoded.scopes), decoded.warps
-        if "share_boundaries" in self.mode.optimizations and not shifts:
+        shares = "share_boundaries" in self.mode.optimizations
+        calibrate = functools.partial(rate.of_our_twin, top_ghz=top_ghz)
+        decoded = decode(slots, calibrate, cost if shifts else 0, with_gaps=shares)
+        scopes, warps = self._named(decoded), decoded.warps
+        if shares and not shifts:
             shorten_by_a_record(scopes, ~scopes["kind"].isin((PHASE, AUTHOR)).to_numpy(), cost)
         warps["role"] = warps["warp"].map(self.twin.roles)
         for table in (scopes, warps):
@@ -125,13 +127,14 @@ class TracedBinary:
             self.notes.append(f"any scopes of its own are left out: {why}")
             return None
 
-    def _named(self, scopes: pd.DataFrame) -> pd.DataFrame:
-        recorded = self.twin.scopes
+    def _named(self, decoded: Decoded) -> pd.DataFrame:
+        scopes, recorded = decoded.scopes, self.twin.scopes
         unrecorded = [scope.then for scope in recorded if scope.then]
-        if unrecorded:
+        if "gap_cycles" in scopes:
             has_follower = np.array([scope.then is not None for scope in recorded])
             followers = np.where(has_follower, len(recorded) + np.cumsum(has_follower) - 1, -1)
-            scopes = with_unrecorded(scopes, followers)
+            gaps = scopes.pop("gap_cycles").to_numpy()
+            scopes = with_unrecorded(scopes, gaps, followers, decoded.rate.ghz)
 
         known = [*recorded, *unrecorded]
         moved = relocation(self.kernel, [scope.source for scope in known if scope.source])
