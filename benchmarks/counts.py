@@ -62,7 +62,10 @@ def report_durations(kernels: pd.DataFrame, targets: Targets) -> None:
         for r in moved.itertuples()
     )
     table("Kernels that moved", ["counts", "µs", "counting on, %", "off again, %"], rows)
-    targets.require(moved.empty, f"each kernel's duration within {_MOST_CHANGE}%")
+    by_themselves = (noise.abs() >= _MOST_CHANGE).sum()
+    targets.require(
+        len(moved) <= by_themselves, f"no more kernels moved by {_MOST_CHANGE}% than in the control"
+    )
 
 
 def report(kernels: pd.DataFrame, static: pd.DataFrame, targets: Targets) -> None:

@@ -13,6 +13,7 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import AbstractContextManager
 from statistics import median
 from typing import NamedTuple
 
@@ -31,6 +32,8 @@ STEP_TARGET, IDLE_TARGET, SUMMARY_TARGET_S, SHAPES_TARGET_S = 1.10, 0.03, 0.3, 1
 class Round(NamedTuple):
     slowdown: float
     """The only step of a profile, over the same process's step with no profiler."""
+    second_slowdown: float
+    """The second step of another profile, in which every launch is known."""
     answer_s: float
     """From the end of the step to the profiler's printed table."""
     idle: float = math.nan
@@ -56,6 +59,12 @@ def plain_s() -> float:
     return median(step_s() for _ in range(3))
 
 
+def second_step_s(profile: AbstractContextManager[object]) -> float:
+    with profile:
+        step_s()
+        return step_s()
+
+
 def ours() -> Round:
     plain = plain_s()
     with ts.profile() as profile:
@@ -64,7 +73,8 @@ def ours() -> Round:
     answer_s = time.perf_counter() - ended
     us = spending.on_device(profile.launches)
     idle_us, busy_us = us.pop("idle", 0), sum(us.values())
-    return Round(profiled / plain, answer_s, idle_us / (idle_us + busy_us), 1 - busy_us / 1e6 / plain)
+    second = second_step_s(ts.profile()) / plain
+    return Round(profiled / plain, second, answer_s, idle_us / (idle_us + busy_us), 1 - busy_us / 1e6 / plain)
 
 
 def theirs() -> Round:
@@ -72,7 +82,10 @@ def theirs() -> Round:
     with torch.profiler.profile(record_shapes=True) as profile:
         profiled, ended = step_s(), time.perf_counter()
     profile.key_averages().table()
-    return Round(profiled / plain, time.perf_counter() - ended)
+    answer_s = time.perf_counter() - ended
+    return Round(
+        profiled / plain, second_step_s(torch.profiler.profile(record_shapes=True)) / plain, answer_s
+    )
 
 
 def stop_s(shapes: int, device: str = "cuda") -> float:
@@ -106,6 +119,7 @@ def main() -> int:
     figures = {
         "the step ÷ its plain time": (own.slowdown, peer.slowdown),
         "in the first profile": (once[ours].slowdown, once[theirs].slowdown),
+        "a second step in one profile": (own.second_slowdown, peer.second_slowdown),
         "from its end to the summary, s": (own.answer_s, peer.answer_s),
         "after the first profile": (once[ours].answer_s, once[theirs].answer_s),
     }
