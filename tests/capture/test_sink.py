@@ -78,6 +78,9 @@ class Library:
     def cuptiGetVersion(self, version):
         version._obj.value = self.version
 
+    def cuptiActivitySetAttribute(self, attribute, size, value):
+        self.trusts_zeros = bool(value._obj.value)
+
     def cuptiActivityFlushAll(self, flag):
         self.flushes.append(flag)
 
@@ -130,6 +133,19 @@ def test_each_kind_of_record_becomes_a_row_with_its_own_tags(library, records):
         "tag": [6, 0, 0, 0, 0, 0],
         "call_tag": [0, 0, 0, 0, 0, 2**32],
     }
+
+
+def test_buffers_are_zero_and_cupti_is_told_so_only_while_they_are_ours(library):
+    timer, sink, libc = cupti.CuptiTimer(), cupti._load_sink(), ctypes.CDLL(None)
+    assert library.trusts_zeros
+    for _ in range(3):
+        buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
+        sink.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
+        assert ctypes.string_at(buffer, size.value) == bytes(size.value)
+        ctypes.memset(buffer, 0xFF, size.value)
+        libc.free(buffer)  # Proton does this with any buffer that it is handed.
+    timer.stop()
+    assert not library.trusts_zeros
 
 
 def test_records_of_many_buffers_are_kept_and_a_tag_may_come_in_a_later_one(library, records):

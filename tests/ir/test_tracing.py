@@ -22,7 +22,9 @@ from tritonscope.errors import Unsupported
 from tritonscope.ir.memory import written_arguments
 from tritonscope.ir.parser import parse
 from tritonscope.ir.tracing.kinds import SPECIALISE
+from tritonscope.ir.tracing.records import Mark
 from tritonscope.ir.tracing.sampling import can_be_sampled, on_sample
+from tritonscope.ir.tracing.thinning import share_boundaries
 from tritonscope.trace.mode import Mode
 from tritonscope.trace.sample import Sample
 from tritonscope.trace.sizing import Buffer, BufferPlan
@@ -291,6 +293,37 @@ def test_past_all_merging_the_authors_scopes_are_the_last_to_go():
     binary = binary_of(compile_for(many, FLOATS))
     assert outline(binary) == ["one"] * 256
     assert binary.notes == ["it needs 521 scopes and the limit is 256, so 265 scopes are left out"]
+
+
+def unrecorded_runs(kernel):
+    scopes = binary_of(kernel, mode="default:optimizations=share_boundaries").twin.scopes
+    return [each.then.kind for each in scopes if each.then]
+
+
+@pytest.mark.parametrize(("where", "expected"), [("nowhere", ["store"]), ("first", []), ("last", [])])
+def test_a_loops_last_run_keeps_its_records_if_other_work_comes_before_the_next(where, expected):
+    @triton.jit
+    def nested(x, passes, WHERE: tl.constexpr):
+        for outer in range(passes):
+            if WHERE == "first":
+                tl.device_assert(outer < 1000)
+            for inner in range(passes):
+                tl.store(x + inner, 1.0)
+            tl.store(x + outer, tl.load(x + outer + 1, volatile=True))
+            if WHERE == "last":
+                tl.device_assert(outer < 1000)
+
+    assert (
+        unrecorded_runs(compile_for(nested, FLOATS, 3, where, debug=True, sanitize_overflow=False))
+        == expected
+    )
+
+
+def test_no_run_reaches_over_one_that_is_left_out():
+    load, store, left_out = (Mark(kind, kind, None, 1) for kind in ("load", "store", "math"))
+    store.ends_a_pass, left_out.is_recorded = True, False
+    share_boundaries([[left_out], [load, store]])
+    assert (store.is_recorded, load.then) == (True, None)
 
 
 def test_each_mode_gets_a_binary_of_its_own():

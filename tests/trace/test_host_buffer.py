@@ -13,7 +13,9 @@ from hypothesis import strategies as st
 
 import tritonscope as ts
 from tritonscope.model import schema
-from tritonscope.trace import decode
+from tritonscope.trace import decode, host_buffer
+from tritonscope.trace.rate import Rate
+from tritonscope.trace.slots import Slots
 
 FOLDER = Path(__file__).parents[1] / "data" / "host-buffers"
 NAMES = ["attention_global", "attention_selective", "matmul_clock32", "matmul_shared", "matmul_wrapped"]
@@ -122,6 +124,14 @@ def test_starts_that_sched_stores_wrote_late_are_put_in_order(base, wrap):
     scopes = ts.read_host_buffer(one_warp(*((*each, (base + at) % wrap) for *each, at in written)), {})
     rows = [["scope 0", 0, 40], ["scope 1", 1, 10], ["scope 2", 1, 8]]
     assert scopes[["scope", "depth", "cycles"]].to_numpy().tolist() == rows
+
+
+def test_a_gap_reaches_the_next_record_in_time_and_never_another_warps():
+    written = [(1, 0, 10), (1, 1, 20), (2, 0, 22), (2, 1, 30), (0, 0, 0), (0, 1, 40)]
+    one = host_buffer._slots(host_buffer._as_bytes(one_warp(*written)))
+    two = Slots(np.repeat(one.words, 2, axis=0), 1, (0,))
+    scopes = decode.decode(two, lambda _: Rate(1, None), with_gaps=True).scopes
+    assert scopes["gap_cycles"].tolist() == [0, 2, 10] * 2
 
 
 def test_a_hip_buffer_is_read_like_a_cuda_one():

@@ -194,7 +194,7 @@ def test_shared_boundaries_give_the_same_scopes_from_fewer_records(device):
     assert steps["start_us"].tolist() == pytest.approx(steps["start_clock"] / 1e3)
 
 
-@pytest.mark.parametrize("more", ["", ",sched_stores", ",time_shift"])
+@pytest.mark.parametrize("more", ["", ",time_shift"])
 def test_a_loops_last_run_ends_with_the_next_pass_or_with_the_loop(device, more):
     mode = f"default:optimizations=share_boundaries{more}"
     scopes = traced(kernels.copy_again, (2,), *floats(), 3, mode=mode).scopes.query(

@@ -13,7 +13,8 @@
 
 enum { MEMCPY = 1, MEMSET = 2, KERNEL = 10, PEER_MEMCPY = 22, EXTERNAL_CORRELATION = 39 };
 enum { CALL_KIND = 4, TAG_KIND = 5 }; /* the external correlations of operators' calls, and of launches */
-enum { BUFFER_BYTES = (4 << 20) - 4096 }; /* not a power of two, so that we know our own */
+enum { LARGEST_PAGE = 64 << 10 };
+enum { BUFFER_BYTES = (4 << 20) - LARGEST_PAGE }; /* not a power of two, so that we know our own */
 
 /* The leading fields of CUPTI's records, which are the same in CUPTI 12 and 13. */
 typedef struct {
@@ -141,10 +142,11 @@ void sink_bind(void *get_next_record, void *get_num_dropped_records) {
   count_dropped = get_num_dropped_records;
 }
 
-/* Fresh pages are zero, and cost nothing until they are written. */
+/* Dropping a buffer's pages zeroes it, and costs nothing until they are written. It must come from the heap,
+ * since Proton frees any buffer of ours that it is handed. */
 void sink_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
-  void *pages = mmap(NULL, BUFFER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  *buffer = pages == MAP_FAILED ? NULL : pages;
+  *buffer = aligned_alloc(LARGEST_PAGE, BUFFER_BYTES);
+  if (*buffer && madvise(*buffer, BUFFER_BYTES, MADV_DONTNEED)) memset(*buffer, 0, BUFFER_BYTES);
   *size = *buffer ? BUFFER_BYTES : 0;
   *max_records = 0;
 }
@@ -162,7 +164,7 @@ void sink_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size
   }
   pthread_mutex_unlock(&lock);
   /* A buffer of another size was handed out by another profiler, which frees it. */
-  if (size == BUFFER_BYTES) munmap(buffer, size);
+  if (size == BUFFER_BYTES) free(buffer);
 }
 
 static uint64_t read_clock(clockid_t which) {

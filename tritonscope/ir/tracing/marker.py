@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from tritonscope.ir.locations import source_line
 from tritonscope.ir.nodes import Block, Module, Op, Region
 from tritonscope.ir.tracing.kinds import LOOPS, SPECIALISE, has_phases, integer_math_in, kinds_of
-from tritonscope.ir.tracing.records import ANCHOR, Mark
+from tritonscope.ir.tracing.records import ANCHOR, RECORD, Mark
 from tritonscope.ir.tracing.roles import partitions
 
 PHASE = "phase"
@@ -101,9 +101,10 @@ class ScopeMarker:
         return mark.around([op])
 
     def _note_the_last_run(self, body: list[Op]) -> None:
-        last = next((op for op in reversed(body) if not op.name.startswith(_STEPPING)), None)
-        for stretch in filter(None, self.stretches):
-            stretch[-1].ends_a_pass |= stretch[-1].end is last
+        rest = [op for op in body if not op.name.startswith(_STEPPING)]
+        if rest and rest[0].name == RECORD:
+            for stretch in filter(None, self.stretches):
+                stretch[-1].ends_a_pass |= stretch[-1].end is rest[-1]
 
     def _control_flow(self, op: Op, loops: int) -> Mark:
         return self._mark("loop" if op.name in LOOPS else "branch", PHASE, op, loops)

@@ -38,7 +38,7 @@ class Mark:
     end: Op = field(default_factory=lambda: Op(RECORD))
     is_recorded: bool = True
     ends_a_pass: bool = False
-    """Whether it is a loop's last run, and only the stepping of indices and pointers comes after it."""
+    """Whether it is a loop's last run, and only index arithmetic lies between it and the next record."""
     then: Mark | None = None
     lines: frozenset[int] = frozenset()
 

@@ -57,11 +57,10 @@ class TracedBinary:
         elif mode.shared is None and SPECIALISE in self._plain:
             mode = replace(mode, shared=False)  # Its warps wait on what is in shared memory.
         self.kernel, self.mode = kernel, mode
+        self._shares_boundaries = "share_boundaries" in mode.optimizations
         self.notes: list[str] = []
         self._scoped = self._with_authors_scopes(level)
-        self.twin = tracing_twin(
-            self._scoped or self._plain, level, share_boundaries="share_boundaries" in mode.optimizations
-        )
+        self.twin = tracing_twin(self._scoped or self._plain, level, share_boundaries=self._shares_boundaries)
         self.notes += self.twin.notes
         self.changed_schedule = bool(self._scoped and changed_schedule(self._plain, self._scoped))
 
@@ -91,11 +90,10 @@ class TracedBinary:
         metadata = self.kernel.metadata
         cost, shifts = _RECORD_CYCLES[metadata.target.backend], "time_shift" in self.mode.optimizations
         slots = Slots(words, metadata.num_warps, plan.buffer.warps)
-        shares = "share_boundaries" in self.mode.optimizations
         calibrate = functools.partial(rate.of_our_twin, top_ghz=top_ghz)
-        decoded = decode(slots, calibrate, cost if shifts else 0, with_gaps=shares)
+        decoded = decode(slots, calibrate, cost if shifts else 0, with_gaps=self._shares_boundaries)
         scopes, warps = self._named(decoded), decoded.warps
-        if shares and not shifts:
+        if self._shares_boundaries and not shifts:
             shorten_by_a_record(scopes, ~scopes["kind"].isin((PHASE, AUTHOR)).to_numpy(), cost)
         warps["role"] = warps["warp"].map(self.twin.roles)
         for table in (scopes, warps):
@@ -130,7 +128,7 @@ class TracedBinary:
     def _named(self, decoded: Decoded) -> pd.DataFrame:
         scopes, recorded = decoded.scopes, self.twin.scopes
         unrecorded = [scope.then for scope in recorded if scope.then]
-        if "gap_cycles" in scopes:
+        if self._shares_boundaries:
             has_follower = np.array([scope.then is not None for scope in recorded])
             followers = np.where(has_follower, len(recorded) + np.cumsum(has_follower) - 1, -1)
             gaps = scopes.pop("gap_cycles").to_numpy()
