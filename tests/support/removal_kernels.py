@@ -4,7 +4,13 @@ import linecache
 
 import triton
 import triton.language as tl
+from triton.experimental import gluon
+from triton.experimental.gluon import language as gl
+from triton.experimental.gluon.language.nvidia.ampere import async_copy
 from triton.language.extra import libdevice
+from triton.tools.ragged_tma import load_ragged
+
+from tests.support.corpus.gluon import async_load
 
 
 def label(line):
@@ -105,3 +111,48 @@ def picks_rows(table, picks, out, WIDTH: tl.constexpr):
     rows, columns = tl.program_id(0) * 128 + tl.arange(0, 128), tl.arange(0, WIDTH)
     values = tl.load(table + tl.load(picks + rows)[:, None] * WIDTH + columns)  # picked
     tl.store(out + rows[:, None] * WIDTH + columns, values)
+
+
+@triton.jit
+def ragged_rows(rows, out, first, count):
+    tile = load_ragged(rows, first, count, [0, tl.program_id(0) * 64])
+    tl.store(out + tl.arange(0, 128)[:, None] * 64 + tl.arange(0, 64), tile)
+
+
+@triton.jit
+def picks_a_descriptor(one, other, which, out):
+    if tl.load(which) > 0:  # steers
+        one = other
+    out.store([0, 0], one.load([0, 0]))
+
+
+@triton.jit
+def bessel(orders, x, out):
+    lanes = tl.arange(0, 128)
+    order = tl.load(orders + lanes)  # steers
+    tl.store(out + lanes, libdevice.jn(order, tl.load(x + lanes)))
+
+
+@triton.jit
+def steered_by_an_accumulator(a, b, table, out, passes):
+    tile = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)
+    start = tl.zeros((64, 64), tl.float32)
+    for step in range(passes):
+        product = tl.dot(tl.load(a + tile + step * 4096), tl.load(b + tile), start)
+        tl.store(out + tile + step * 4096, product + tl.load(table + tl.max(start, 1).to(tl.int32)[:, None]))
+        start = start * 0.5 + step
+
+
+@gluon.jit
+def gathers_during_a_copy(x, picks, table, out):
+    """The picks change their layout through shared memory, while a copy into `stage` is in flight."""
+    WIDE: gl.constexpr = gl.BlockedLayout([4], [32], [4], [0])
+    NARROW: gl.constexpr = gl.BlockedLayout([1], [32], [4], [0])
+    lanes = gl.arange(0, 512, layout=WIDE)
+    stage = gl.allocate_shared_memory(gl.float32, [512], gl.SwizzledSharedLayout(1, 1, 1, [0]))
+    async_load(stage, x + lanes)
+    async_copy.commit_group()
+    gathered = gl.load(table + gl.convert_layout(gl.load(picks + lanes), NARROW))
+    async_copy.wait_group(0)
+    gl.store(out + lanes, stage.load(WIDE))  # staged
+    gl.store(out + 512 + gl.arange(0, 512, layout=NARROW), gathered)

@@ -6,6 +6,8 @@ from collections import Counter
 
 import pytest
 import torch
+from triton.tools.ragged_tma import create_ragged_descriptor
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tests.support import removal_kernels as kernels
 from tests.support.corpus import CASES
@@ -133,6 +135,37 @@ def test_an_index_is_followed_through_shared_memory():
 def test_a_store_is_left_alone_if_an_alias_of_it_is_read_back_as_an_index():
     kernel = compile_for(kernels.steered_by_data, FLOATS, FLOATS, INTEGERS, FLOATS, 3)
     assert Prepared(kernel, storages=[0, 1, 2, 2]).labelled() == set()
+
+
+def test_what_picks_a_descriptor_or_bounds_a_functions_own_loop_is_left_alone():
+    tiles = TensorDescriptor.from_tensor(torch.empty(64, 64, device="cpu"), [64, 64])
+    for kernel in (
+        compile_for(kernels.picks_a_descriptor, tiles, tiles, INTEGERS, tiles),
+        compile_for(kernels.bessel, INTEGERS, FLOATS, FLOATS),
+    ):
+        assert ("steers", "load") in Prepared(kernel).labelled(possible=False)
+
+
+def test_an_accumulator_that_also_decides_an_address_keeps_its_start():
+    halves = FLOATS.half()
+    prepared = Prepared(compile_for(kernels.steered_by_an_accumulator, halves, halves, FLOATS, FLOATS, 7))
+    twin = parse(prepared.subject.twin(prepared.find(WorkKind.DOT))[0]).kernel
+    made_by = {each: op.name for op in twin.walk() for each in op.results}
+    (loop,) = (op for op in twin.walk() if op.name == "scf.for")
+    assert {made_by[each] for each in loop.operands if "64x64xf32" in each.type} == {ops.CONSTANT}
+
+
+def test_a_tile_of_a_ragged_descriptor_is_not_moved():
+    rows = create_ragged_descriptor(torch.empty(100, 8192, device="cpu"), [128, 64])
+    prepared = Prepared(compile_for(kernels.ragged_rows, rows, FLOATS, 0, 100))
+    assert ops.TMA_LOAD in prepared.subject.ttgir
+    assert not any(each.cached for each in prepared.removals)
+
+
+def test_a_buffer_that_a_copy_fills_keeps_its_room_once_its_reader_has_gone():
+    prepared = Prepared(compile_for(kernels.gathers_during_a_copy, FLOATS, INTEGERS, FLOATS, FLOATS))
+    twin = build(prepared.kernel, prepared.subject, prepared.find(WorkKind.STORE, "staged")).kernel
+    assert twin.metadata.shared == prepared.kernel.metadata.shared
 
 
 def test_no_atomic_of_a_lock_is_removed():

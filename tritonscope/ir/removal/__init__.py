@@ -141,7 +141,8 @@ class _Parsed:
             work = {op: kind for piece in self._pieces.values() for op, kind in piece.ops.items()}
             work |= {each[-1]: WorkKind.LOAD for each in served.values()}
             removed = {op for op, number in numbers.items() if number in removal.left_out}
-            Rewrite(Flow(flow.module), work, removed, nobodys).apply()
+            staging.mark_ends_of_buffers(Flow(flow.module), nobodys)
+            Rewrite(Flow(flow.module), work, removed, self._protected, nobodys).apply()
         return to_text(flow.module), self._survivors(removal)
 
     def _survivors(self, removal: Removal) -> survival.Survivors:

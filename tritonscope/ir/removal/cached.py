@@ -20,6 +20,7 @@ from tritonscope.ir.removal.stand_ins import StandIns, retyped
 _LEAST_WINDOW_BYTES, _MOST_WINDOW_BYTES = 128 << 10, 2 << 20
 _LEAST_WINDOWS = 8
 _TILES_PER_AXIS = 4
+_RAGGED = 1 << 30
 
 
 def serve_from_cache(flow: Flow, load: Op, extents: Mapping[Value, int]) -> list[Op]:
@@ -27,7 +28,7 @@ def serve_from_cache(flow: Flow, load: Op, extents: Mapping[Value, int]) -> list
     build = StandIns(load.location, flow.most_threads(), None)
     served = replace(load, operands=list(load.operands))
     if load.name == ops.TMA_LOAD:
-        _fold_coordinates(build, served)
+        _fold_coordinates(build, flow, served)
     elif load.name in (ops.LOAD, ops.COPY):
         base = _base(flow, load)
         served.operands[0] = _folded(build, load.operands[0], base, _window(extents.get(base, 0)))
@@ -36,15 +37,24 @@ def serve_from_cache(flow: Flow, load: Op, extents: Mapping[Value, int]) -> list
     return [*build.ops, served]
 
 
-def _fold_coordinates(build: Builder, load: Op) -> None:
+def _fold_coordinates(build: Builder, flow: Flow, load: Op) -> None:
     """Moves a TMA load to one of the first tiles. Its barrier gets as many bytes wherever the tile lies."""
     coordinates = [i for i, each in enumerate(load.operands) if each.type == "i32"]
+    if any(_is_ragged(flow.definition.get(load.operands[i])) for i in coordinates):
+        raise Unsupported("its descriptor claims more than its tensor has, so it would not stop a moved tile")
     tile = max(
         (types.shape(ops.as_tile(each.type)) for each in load.operands), key=lambda each: (len(each), each)
     )
     sizes = (1,) * (len(coordinates) - len(tile)) + tile
     for position, size in zip(coordinates, sizes, strict=True):
         load.operands[position] = build.arith("andi", load.operands[position], _TILES_PER_AXIS * size - 1)
+
+
+def _is_ragged(coordinate: Op | None) -> bool:
+    """Tells whether a coordinate is the huge constant by which `ragged_tma` makes an address wrap around."""
+    return (
+        coordinate is not None and coordinate.name == ops.CONSTANT and coordinate.integer("value") >= _RAGGED
+    )
 
 
 def _base(flow: Flow, load: Op) -> Value:

@@ -43,6 +43,9 @@ DATA_OPERAND = {"tt.store": 1, "tt.atomic_rmw": 1, "tt.gather": 0}
 """The one operand of each that says nothing of where the op goes."""
 
 _OTHER_ARITHMETIC = _named("tt.", "clampf precise_sqrt mulhiui map_elementwise") | CONVERSIONS | DIVISIONS
+_LOOPING_FUNCTIONS = {
+    f'"__nv_{name}"' for name in ("jn", "jnf", "yn", "ynf")
+}  # An operand counts their passes.
 _ADDRESSING = _named("tt.", "addptr int_to_ptr ptr_to_int make_range get_program_id get_num_programs")
 _OTHER_PURE = _named("tt.", "reduce scan") | RESHAPING | _ADDRESSING | {CONVERT, CONSTANT, "ub.poison"}
 _IN_COMBINERS = _named("tt.", "reduce.return scan.return map_elementwise.return") | {"scf.if", "scf.yield"}
@@ -52,6 +55,8 @@ def is_arithmetic(op: Op) -> bool:
     """Tells whether an op computes each element from its operands' own, and does nothing else."""
     if op.name in (effects.ASM, effects.EXTERN):
         is_pure = op.properties.get("pure") == "true" and "bra" not in op.properties.get("asm_string", "")
+        if op.properties.get("symbol") in _LOOPING_FUNCTIONS:
+            return False
         return is_pure and effects.only_computes(op) and effects.is_repeatable(op)
     is_known = op.name.startswith(("arith.", "math.")) or op.name in _OTHER_ARITHMETIC
     return is_known and op.name != CONSTANT and op.name not in RESHAPING

@@ -18,12 +18,12 @@ from tritonscope.ir.removal.flow import Flow, closure
 def protected_ops(flow: Flow, storages: Mapping[Value, range]) -> set[Op]:
     """`storages` has the addresses that each argument may reach, which shows those that are aliases."""
     writes = [op for op in flow.ops if op.name in ops.WRITES]
-    calls = [op for op in flow.ops if op.name == "tt.call"]
+    may_wait = [op for op in flow.ops if op.name in ("tt.call", "tt.atomic_poll")]
     dots = {op for op in flow.ops if op.name in ops.DOTS}
     also: set[Op] = set()
     while True:
         found = _deciding(flow, also)
-        reads = [op for op in found if op.name in ops.READS] + calls
+        reads = [op for op in found if op.name in ops.READS] + may_wait
         more = {each for each in writes if any(_may_meet(flow, storages, each, read) for read in reads)}
         # A wait counts the dots in flight, so without one dot it would not wait for another.
         more |= dots if dots & found else set()
@@ -57,6 +57,8 @@ def _deciding(flow: Flow, also: set[Op]) -> set[Op]:
 
 
 def _steering_operands(flow: Flow, op: Op) -> list[Value]:
+    if op.name == ops.SELECT and not types.is_number(op.results[0].type):
+        return op.operands[:1]  # It picks a pointer, a descriptor or a buffer.
     if ops.is_pure(op) or op.name in ops.ONLY_TAKE_DATA:
         return []
     data = ops.DATA_OPERAND.get(op.name)

@@ -33,10 +33,15 @@ class Rewrite:
     """One removal, from one parsed kernel, which `apply` changes in place."""
 
     def __init__(
-        self, flow: Flow, work: Mapping[Op, WorkKind], removed: Collection[Op], location: str
+        self,
+        flow: Flow,
+        work: Mapping[Op, WorkKind],
+        removed: Collection[Op],
+        protected: Collection[Op],
+        location: str,
     ) -> None:
         """`work` has every op that does any. What stands in for the `removed` ones gets this location."""
-        self._flow, self._work, self._location = flow, work, location
+        self._flow, self._work, self._protected, self._location = flow, work, protected, location
         self._threads = flow.most_threads()
         whole = {op for op in removed if op.name != ops.COPY} | set(pipelines_into_registers(flow, removed))
         self._copies = [op for op in flow.ops if op in removed and op.name == ops.COPY]
@@ -126,7 +131,8 @@ class Rewrite:
         carried = closure([accumulator], lambda each: flow.inputs(each) if flow.is_handed_over(each) else [])
         for each in flow.handovers:
             first = each.op.operands[each.position]
-            if each.op.name == "scf.for" and self._is_constant(first) and carried.intersection(each.targets):
+            may_vary = self._is_constant(first) and flow.definition[first] not in self._protected
+            if each.op.name == "scf.for" and may_vary and carried.intersection(each.targets):
                 start = self._builder(each.op)
                 each.op.operands[each.position] = start.made_up(first.type)
                 self._before[each.op] += start.ops
