@@ -11,8 +11,8 @@ import math
 import multiprocessing
 import sys
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import AbstractContextManager
 from statistics import median
 from typing import NamedTuple
@@ -38,6 +38,9 @@ class Round(NamedTuple):
     """From the end of the step to the profiler's printed table."""
     idle: float = math.nan
     plain_idle: float = math.nan
+
+
+Side = Callable[[], Round]
 
 
 @functools.cache
@@ -102,19 +105,9 @@ def stop_s(shapes: int, device: str = "cuda") -> float:
     return seconds
 
 
-def main() -> int:
-    announce_device()
-    spawn = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
-        processes = {ours: first, theirs: second}
-        # The first round compiles the model and the twins, and is shown apart.
-        once, *rounds = (
-            {side: processes[side].submit(side).result() for side in in_turn(processes, turn)}
-            for turn in range(1 + ROUNDS)
-        )
-        first_stop_s, *stops_s = (first.submit(stop_s, SHAPES).result() for _ in range(4))
+def report_step(once: dict[Side, Round], rounds: Sequence[dict[Side, Round]], targets: Targets) -> None:
     own, peer = (
-        Round(*map(median, zip(*(each[side] for each in rounds), strict=True))) for side in processes
+        Round(*map(median, zip(*(each[side] for each in rounds), strict=True))) for side in (ours, theirs)
     )
     figures = {
         "the step ÷ its plain time": (own.slowdown, peer.slowdown),
@@ -126,18 +119,34 @@ def main() -> int:
     rows = ([name, *(f"{each:.2f}" for each in pair)] for name, pair in figures.items())
     table("A compiled Llama step", ["tritonscope", "torch.profiler, with shapes"], rows)
     print(f"\nThe summary calls {own.idle:.1%} of the step idle. With no profiler, {own.plain_idle:.1%} is.")
-    print(
-        f"A stop after {SHAPES:,} shapes takes {median(stops_s):.2f} s, and the first {first_stop_s:.2f} s."
-    )
-
-    targets = Targets()
     targets.require(own.slowdown <= STEP_TARGET, f"a step within {STEP_TARGET} of its plain time")
     targets.require(own.slowdown <= peer.slowdown, "a step no slower than under torch.profiler")
     targets.require(abs(own.idle - own.plain_idle) <= IDLE_TARGET, "an idle share like a plain run's")
     targets.require(own.answer_s <= SUMMARY_TARGET_S, f"the summary within {SUMMARY_TARGET_S} s")
+
+
+def report_shapes(process: Executor, targets: Targets) -> None:
+    first_s, *later_s = (process.submit(stop_s, SHAPES).result() for _ in range(4))
+    print(f"A stop after {SHAPES:,} shapes takes {median(later_s):.2f} s, and the first {first_s:.2f} s.")
     targets.require(
-        median(stops_s) <= SHAPES_TARGET_S, f"a stop after many shapes within {SHAPES_TARGET_S} s"
+        median(later_s) <= SHAPES_TARGET_S, f"a stop after many shapes within {SHAPES_TARGET_S} s"
     )
+
+
+def main() -> int:
+    announce_device()
+    spawn, targets = multiprocessing.get_context("spawn"), Targets()
+    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+        processes: dict[Side, Executor] = {ours: first, theirs: second}
+        for compiling in [each.submit(step_s) for each in processes.values()]:
+            compiling.result()
+        # The first round compiles the twins, and is shown apart.
+        once, *rounds = (
+            {side: processes[side].submit(side).result() for side in in_turn(processes, turn)}
+            for turn in range(1 + ROUNDS)
+        )
+        report_step(once, rounds, targets)
+        report_shapes(first, targets)
     return targets.exit_status()
 
 

@@ -23,10 +23,14 @@ def test_the_counts_benchmark_finds_our_own_device_work(device, monkeypatch):
     assert rows["added_us"].tolist() == [1, 1]  # a tick for the copy of the indices
 
 
-def test_the_overhead_benchmark_reads_a_profiles_time_and_checks_its_counts(device, monkeypatch):
+def test_the_overhead_benchmark_reads_a_profiles_time_and_checks_its_counts(device, monkeypatch, capsys):
     monkeypatch.syspath_prepend(BENCHMARKS)
     overhead = importlib.import_module("overhead")
     monkeypatch.setattr(overhead, "warm_step", lambda: lambda: [device.enqueue("gemm") for _ in range(3)])
     monkeypatch.setattr(overhead.workloads, "scale", fresh(overhead.workloads.scale))
-    assert overhead.ours().idle == pytest.approx(2 / 5)  # Each launch takes a tick, and so does each gap.
+    measured = overhead.ours()
+    assert measured.idle == pytest.approx(2 / 5)  # Each launch takes a tick, and so does each gap.
+    rounds = dict.fromkeys((overhead.ours, overhead.theirs), measured)
+    overhead.report_step(rounds, [rounds], overhead.Targets())
+    assert "calls 40.0% of the step idle" in capsys.readouterr().out
     assert overhead.stop_s(3, "cpu") > 0
