@@ -109,7 +109,9 @@ def test_a_bad_index_gives_inductors_own_assert(trace):
     assert "illegal memory access" not in result.stdout + result.stderr
 
 
-@pytest.mark.parametrize(("padding", "fewest_lines"), [(0, 5), (1 << 17, 100)], ids=["kept", "counted ahead"])
+@pytest.mark.parametrize(
+    ("padding", "fewest_lines"), [(0, 11), (1 << 17, 100)], ids=["kept", "counted ahead"]
+)
 def test_after_an_interrupt_at_any_line_of_a_launch_a_librarys_kernel_is_still_a_row(padding, fewest_lines):
     x, lengths, out = torch.ones(2, 1024), ints(5, 9, *[0] * padding), torch.zeros(2)
 
