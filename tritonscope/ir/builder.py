@@ -26,6 +26,12 @@ class Builder:
     def emit(self, name: str, operands: Sequence[Value], type_: str, **properties: str) -> Value:
         return self.add(name, operands, [type_], **properties).results[0]
 
+    def hint(self, **by_axis: Sequence[int]) -> None:
+        """Tells Triton's analysis of addresses what to believe of the last op's result. It checks nothing."""
+        self.ops[-1].attributes = {
+            f"tt.{name}": f"dense<{list(each)}> : tensor<{len(each)}xi32>" for name, each in by_axis.items()
+        }
+
     def constant(self, number: int, type_: str = "i64") -> Value:
         value = f"dense<{number}>" if types.shape(type_) else number
         return self.emit("arith.constant", [], type_, value=f"{value} : {type_}")
@@ -119,10 +125,7 @@ class Builder:
             # This lays a warp's lanes along the axis, so that their stores merge. Nothing is said to be
             # aligned, so nothing is vectorised, and the claim need not be true.
             runs = [2 if each == axis % rank else 1 for each in range(rank)]
-            hints = {"tt.contiguity": runs, "tt.divisibility": [1] * rank}
-            self.ops[-1].attributes = {
-                name: f"dense<{each}> : tensor<{rank}xi32>" for name, each in hints.items()
-            }
+            self.hint(contiguity=runs, divisibility=[1] * rank)
         one = self.constant(1, types.tensor(types.shape(pointer.type), "i8"))
         self.add("tt.store", [pointer, one, *([mask] if mask else [])])
 

@@ -7,7 +7,7 @@ import re
 from typing import NamedTuple
 
 from tritonscope.ir import types
-from tritonscope.ir.ttgir import Function, PrintedOp
+from tritonscope.ir.ttgir import BINARIES_KEPT, Function, PrintedOp
 from tritonscope.model.ceilings import Ceilings
 
 # NVIDIA's libdevice takes at least this many instructions for one fp32 value. Each is somewhat under what a
@@ -21,7 +21,6 @@ _INSTRUCTIONS = {
 }
 # The start of the word is checked afterwards, since a search for a literal is many times as fast.
 _CALL = re.compile(rf'(?:math\.(?<=\bmath\.)|"__nv_)({"|".join(_INSTRUCTIONS)})f?\b')
-_BINARIES_KEPT = 128
 
 
 class MathCall(NamedTuple):
@@ -36,7 +35,7 @@ class MathCall(NamedTuple):
         return self.values * _INSTRUCTIONS[self.name]
 
 
-@functools.lru_cache(_BINARIES_KEPT)
+@functools.lru_cache(BINARIES_KEPT)
 def instructions_in(ttgir: str) -> int | None:
     """Adds up one run of each call. Most binaries have none, and are not parsed."""
     return sum(each.instructions for each in calls(Function(ttgir))) if _CALL.search(ttgir) else None

@@ -14,6 +14,9 @@ from tritonscope.ir import types
 from tritonscope.ir.nodes import unescape
 from tritonscope.model.counts import SourceLine
 
+BINARIES_KEPT = 128
+"""A cache of what was read from binaries' texts holds this many."""
+
 _ALIAS = re.compile(r"^(#\w+) = (.*)$", re.MULTILINE)
 _VALUE = re.compile(r"%[\w.$-]+")
 _OP = re.compile(r'(?:(%[^=]*) = )?"?(\w+\.[\w.]+)"?(.*)')

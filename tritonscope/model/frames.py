@@ -47,16 +47,17 @@ def distinct_rows(table: pd.DataFrame) -> tuple[list[Record], NDArray[np.intp]]:
     places = group_numbers(table, table.columns)
     # The numbers rise with each new row, so their running maximum is sorted.
     firsts = np.searchsorted(np.maximum.accumulate(places), np.arange(places.max(initial=-1) + 1))
-    return zipped({name: _objects(table[name].array.take(firsts), None) for name in table}), places
+    return zipped({name: objects(table[name].array.take(firsts), None) for name in table}), places
 
 
 def _plain(column: pd.Series) -> Iterable[Any]:
     if isinstance(column.dtype, np.dtype):
         return column.tolist()
-    return _objects(column.array, None if column.dtype.na_value is pd.NA else math.nan)
+    return objects(column.array, None if column.dtype.na_value is pd.NA else math.nan)
 
 
-def _objects(values: ExtensionArray, missing: Any) -> NDArray[Any]:
+def objects(values: ExtensionArray, missing: Any) -> NDArray[Any]:
+    """Gives the values as Python's own objects, with `missing` in the place of those that are."""
     if isinstance(values, pd.Categorical) and len(values.categories) <= _FEW_CATEGORIES:
         return np.array([*values.categories.tolist(), missing], object).take(values.codes)
     return np.where(values.isna(), missing, values.to_numpy(object))

@@ -13,12 +13,9 @@ from tritonscope.analysis.findings.finding import Location
 from tritonscope.analysis.places import function_holding
 from tritonscope.ir import math_functions, types
 from tritonscope.ir.locations import is_tritons_own
-from tritonscope.ir.ttgir import Function, PrintedOp
+from tritonscope.ir.ttgir import BINARIES_KEPT, Function, PrintedOp
+from tritonscope.model import recording
 
-Source = tuple[str, int, str]
-"""The file, the first line and the text of a kernel's function or of a helper."""
-
-_BINARIES_KEPT = 128
 _DESCRIPTOR_LOAD = "ttng.async_tma_copy_global_to_local"
 _DESCRIPTOR_VERBS = {_DESCRIPTOR_LOAD: "load", "ttng.async_tma_copy_local_to_global": "store"}
 _VERBS = {"tt.load": "load", "ttg.async_copy_global_to_local": "load", "tt.store": "store"}
@@ -55,8 +52,8 @@ class Access(NamedTuple):
         return math.prod(self.shape) * self.element_bytes
 
 
-@lru_cache(_BINARIES_KEPT)
-def compiled_code(ttgir: str, assembly: str, functions: tuple[Source, ...]) -> CompiledCode:
+@lru_cache(BINARIES_KEPT)
+def compiled_code(ttgir: str, assembly: str, functions: tuple[recording.Function, ...]) -> CompiledCode:
     """Reads a binary once for all the profiles that have it, so no rule may change what it is given."""
     return CompiledCode(ttgir, assembly, functions)
 
@@ -64,13 +61,13 @@ def compiled_code(ttgir: str, assembly: str, functions: tuple[Source, ...]) -> C
 class CompiledCode:
     """Answers the rules' questions about one binary, from its texts alone. They may be empty."""
 
-    def __init__(self, ttgir: str, assembly: str, functions: Sequence[Source]) -> None:
+    def __init__(self, ttgir: str, assembly: str, functions: Sequence[recording.Function]) -> None:
         self._ttgir, self._assembly, self._functions = ttgir, assembly, functions
 
     @property
     def text(self) -> str:
         """Gives the source of the kernel's function, with its decorators."""
-        return next((text for _, _, text in self._functions), "")
+        return self._functions[0].text if self._functions else ""
 
     @property
     def arguments(self) -> list[PrintedOp]:

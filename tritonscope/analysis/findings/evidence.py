@@ -21,9 +21,10 @@ from tritonscope.ir.ttgir import PrintedOp
 from tritonscope.model import overlap, schema
 from tritonscope.model.ceilings import recorded_ceilings
 from tritonscope.model.device import Device, recorded_device
-from tritonscope.model.frames import records, zipped
+from tritonscope.model.frames import objects, records, zipped
 from tritonscope.model.meta import Meta
 from tritonscope.model.notes import Code
+from tritonscope.model.recording import Function
 from tritonscope.model.schema import Tables
 
 Row = Mapping[str, Any]
@@ -151,7 +152,7 @@ class Evidence:
         if number not in self._code:
             binary = next(iter(self._binaries.rows(number)), {})
             functions = tuple(
-                (start.file, start.line, each["text"] or "")
+                Function(start.file, start.line, each["text"] or "")
                 for each in self._sources.rows(number)
                 if (start := Location.of(each["file"], each["line"], None))
             )
@@ -258,8 +259,8 @@ class Kernel:
 
 
 def _plain(column: pd.Series) -> NDArray[Any]:
-    if isinstance(values := column.array, pd.Categorical):
-        return np.array([*values.categories.tolist(), None], dtype=object).take(values.codes)
+    if isinstance(column.array, pd.Categorical):
+        return objects(column.array, None)
     return column.to_numpy(float, na_value=math.nan)
 
 

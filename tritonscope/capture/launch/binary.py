@@ -44,7 +44,6 @@ class Pointer(NamedTuple):
 
 Scalar = int | float
 Argument = Pointer | Scalar
-_NUMBERS = (int, float)
 
 
 class Binary:
@@ -88,7 +87,7 @@ class Binary:
 
     def call(self, grid: Grid, args: Sequence[Any]) -> Call:
         pairs = zip(self._names, args, strict=False)
-        named = {name: value for name, value in pairs if not isinstance(value, _NUMBERS)}
+        named = {name: value for name, value in pairs if not isinstance(value, Scalar)}
         metadata, far = self.kernel.metadata, far_arguments(named, self.device)
         return Call(
             kernel=self.name,

@@ -84,12 +84,5 @@ def _folded(build: StandIns, pointer: Value, base: Value, window: int) -> Value:
     # No aligned vector crosses a window's edge, so the load can keep its vectors. These hints claim any
     # width, and of a choice between two pointers Triton believes only what holds for both. No hint may
     # claim equal values, since Triton would then use one row's address for another.
-    hints = {
-        "tt.contiguity": shape,
-        "tt.divisibility": [window] * len(shape),
-        "tt.constancy": [1] * len(shape),
-    }
-    build.ops[-1].attributes = {
-        name: f"dense<{list(each)}> : tensor<{len(shape)}xi32>" for name, each in hints.items()
-    }
-    return build.emit("arith.select", [build.always(), folded, pointer], pointer.type)
+    build.hint(contiguity=shape, divisibility=[window] * len(shape), constancy=[1] * len(shape))
+    return build.select(build.always(), folded, pointer)

@@ -43,9 +43,8 @@ DATA_OPERAND = {"tt.store": 1, "tt.atomic_rmw": 1, "tt.gather": 0}
 """The one operand of each that says nothing of where the op goes."""
 
 _OTHER_ARITHMETIC = _named("tt.", "clampf precise_sqrt mulhiui map_elementwise") | CONVERSIONS | DIVISIONS
-_LOOPING_FUNCTIONS = {
-    f'"__nv_{name}"' for name in ("jn", "jnf", "yn", "ynf")
-}  # An operand counts their passes.
+# These loop as many times as an operand says.
+_LOOPING_FUNCTIONS = {f'"__nv_{name}"' for name in ("jn", "jnf", "yn", "ynf")}
 _ADDRESSING = _named("tt.", "addptr int_to_ptr ptr_to_int make_range get_program_id get_num_programs")
 _OTHER_PURE = _named("tt.", "reduce scan") | RESHAPING | _ADDRESSING | {CONVERT, CONSTANT, "ub.poison"}
 _IN_COMBINERS = _named("tt.", "reduce.return scan.return map_elementwise.return") | {"scf.if", "scf.yield"}
