@@ -47,7 +47,7 @@ def launched(count: int) -> Callable[[], Stop]:
 
 
 def recorded(count: int) -> Callable[[], Stop]:
-    from tritonscope.capture.timers.cupti import _ACTIVITY
+    from tritonscope.capture.cupti.sink import ACTIVITY
     from tritonscope.gallery import kernels
     from tritonscope.model.device import recorded_device
     from tritonscope.options import Options
@@ -67,7 +67,7 @@ def recorded(count: int) -> Callable[[], Stop]:
         recording.launches[0].tag = 2
         recording.launches *= count
         recording.devices = {0: device}
-        taken = np.zeros(count, _ACTIVITY)
+        taken = np.zeros(count, ACTIVITY)
         durations = np.resize((rows["duration_us"] * 1e3).to_numpy(np.int64), count)
         taken["end"] = np.cumsum(durations) + 1
         taken["start"], taken["threads"] = taken["end"] - durations, 128

@@ -18,6 +18,7 @@ from statistics import median
 from typing import NamedTuple
 
 import torch
+import torch._inductor.config
 import triton
 import workloads
 from tables import Targets, announce_device, in_turn, table
@@ -48,6 +49,12 @@ def warm_step() -> Callable[[], object]:
     import model_steps
 
     return model_steps.warm("Llama, training, compiled").step
+
+
+def as_in_a_notebook() -> None:
+    """Loading the extension has us watch a compile, which ties each of its kernels to a module."""
+    torch._inductor.config.fx_graph_cache = False
+    ts.watch_graphs()
 
 
 def step_s() -> float:
@@ -136,7 +143,7 @@ def report_shapes(process: Executor, targets: Targets) -> None:
 def main() -> int:
     announce_device()
     spawn, targets = multiprocessing.get_context("spawn"), Targets()
-    with ProcessPoolExecutor(1, spawn) as first, ProcessPoolExecutor(1, spawn) as second:
+    with ProcessPoolExecutor(1, spawn, as_in_a_notebook) as first, ProcessPoolExecutor(1, spawn) as second:
         processes: dict[Side, Executor] = {ours: first, theirs: second}
         for compiling in [each.submit(step_s) for each in processes.values()]:
             compiling.result()

@@ -13,12 +13,13 @@ from pathlib import Path
 import pytest
 import triton
 
+from tritonscope.capture.cupti import sink, tagging
 from tritonscope.capture.cupti.symbols import demangle
 from tritonscope.capture.timers import cupti
 from tritonscope.compat import shared_cupti
 
 TRITONS = Path(triton.__file__).parent / "backends" / "nvidia" / "include"
-SINK = Path(cupti.__file__).parents[1] / "cupti" / "sink.c"
+SINK = Path(sink.__file__).with_suffix(".c")
 
 PLACE = "deviceId streamId correlationId graphId graphNodeId start end"
 # Each release writes its newest version of a record.
@@ -47,6 +48,10 @@ PARAMETERS = {
     "cuptiActivityRegisterTimestampCallback": "__typeof__(sink_nanoseconds) *",
     "cuptiActivityRegisterCallbacks": "__typeof__(sink_buffer_requested) *, "
     "void (*)(CUcontext, uint32_t, uint8_t *, size_t, size_t)",
+    "cuptiSubscribe": "CUpti_SubscriberHandle *, CUpti_CallbackFunc, void *",
+    "cuptiUnsubscribe": "CUpti_SubscriberHandle",
+    "cuptiEnableDomain": "uint32_t, CUpti_SubscriberHandle, unsigned",
+    "cuptiEnableCallback": "uint32_t, CUpti_SubscriberHandle, unsigned, uint32_t",
     "cuptiGetResultString": "unsigned, const char **",
 }
 
@@ -66,7 +71,7 @@ def folders(request):
 
 def false_claims(folder, claims):
     checks = "".join(f'_Static_assert({claim}, "{claim}");\n' for claim in claims)
-    names = ("activity", "driver_cbid", "runtime_cbid", "version")
+    names = ("activity", "callbacks", "driver_cbid", "runtime_cbid", "version")
     headers = "".join(f"#include <cupti_{name}.h>\n" for name in names)
     source = f'#include "{SINK}"\n{headers}{checks}'
     includes = ["-isystem", folder, "-isystem", TRITONS]  # A wheel has no cuda.h.
@@ -92,24 +97,36 @@ def test_records_are_laid_out_as_the_sink_reads_them(folders):
         assert false_claims(folder, claims) == [], folder
 
 
+def test_a_call_is_described_as_the_sink_reads_it(folders):
+    fields = ("callbackSite", "correlationId")
+    claims = [f"offsetof(ApiCall, {field}) == offsetof(CUpti_CallbackData, {field})" for field in fields]
+    callback = "void (*)(void *, uint32_t, uint32_t, const void *)"
+    claims.append(f"__builtin_types_compatible_p(CUpti_CallbackFunc, {callback})")
+    for folder in folders:
+        assert false_claims(folder, claims) == [], folder
+
+
 def test_constants_have_the_values_that_are_passed(folders):
     kinds = ("MEMCPY", "MEMSET", "CONCURRENT_KERNEL", "MEMCPY2", "DRIVER", "RUNTIME", "EXTERNAL_CORRELATION")
     in_sink = ("MEMCPY", "MEMSET", "KERNEL", "PEER_MEMCPY", "EXTERNAL_CORRELATION")
     copies = re.findall(r'"Memcpy (\w+)"', SINK.read_text())
     values = [
         *zip(
-            (f"ACTIVITY_KIND_{kind}" for kind in kinds), cupti._WORK_KINDS + cupti._TAGGING_KINDS, strict=True
+            (f"ACTIVITY_KIND_{kind}" for kind in kinds), cupti._WORK_KINDS + tagging.RECORD_KINDS, strict=True
         ),
         *zip((f"ACTIVITY_KIND_{kind}" for kind in (*kinds[:4], kinds[-1])), in_sink, strict=True),
         *((f"ACTIVITY_MEMCPY_KIND_{name.upper()}", at) for at, name in enumerate(copies, 1)),
-        *((f"DRIVER_TRACE_CBID_{name}", value) for name, value in cupti._DRIVER_QUERIES.items()),
-        *((f"RUNTIME_TRACE_CBID_{name}", value) for name, value in cupti._RUNTIME_QUERIES.items()),
-        ("EXTERNAL_CORRELATION_KIND_CUSTOM2", cupti._TAG_KIND),
+        *((f"DRIVER_TRACE_CBID_{name}", value) for name, value in tagging.QUERIES[tagging.DRIVER].items()),
+        *((f"RUNTIME_TRACE_CBID_{name}", value) for name, value in tagging.QUERIES[tagging.RUNTIME].items()),
+        ("EXTERNAL_CORRELATION_KIND_CUSTOM2", tagging.TAG_KIND),
         ("EXTERNAL_CORRELATION_KIND_CUSTOM2", "TAG_KIND"),
-        ("EXTERNAL_CORRELATION_KIND_CUSTOM1", cupti._CALL_KIND),
+        ("EXTERNAL_CORRELATION_KIND_CUSTOM1", tagging.CALL_KIND),
         ("EXTERNAL_CORRELATION_KIND_CUSTOM1", "CALL_KIND"),
         ("ACTIVITY_FLAG_FLUSH_FORCED", cupti._FLUSH_FORCED),
         ("ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER", cupti._BUFFERS_COME_ZEROED),
+        ("CB_DOMAIN_DRIVER_API", tagging.DRIVER),
+        ("CB_DOMAIN_RUNTIME_API", tagging.RUNTIME),
+        ("API_ENTER", "API_ENTER"),
         ("SUCCESS", 0),
     ]
     claims = [f"(int)CUPTI_{name} == (int){value}" for name, value in values]
@@ -139,19 +156,20 @@ def test_a_false_claim_is_caught():
 
 def test_only_tracing_is_used_which_needs_no_counter_permission():
     """So the list above is complete, too."""
-    assert set(re.findall(r"\bcupti[A-Z]\w+", Path(cupti.__file__).read_text())) == set(PARAMETERS)
+    source = "".join(Path(module.__file__).read_text() for module in (cupti, tagging))
+    assert set(re.findall(r"\bcupti[A-Z]\w+", source)) == set(PARAMETERS)
 
 
 def test_python_reads_what_the_sink_writes():
-    claims = []
-    for struct, dtype in (("Activity", cupti._ACTIVITY), ("Tag", cupti._TAG)):
+    claims = [f"{name} == {getattr(sink, f'_{name}')}" for name in ("ACTIVITIES", "CALL_TAGS", "LAUNCH_TAGS")]
+    for struct, dtype in (("Activity", sink.ACTIVITY), ("Tag", sink.TAG)):
         claims.append(f"sizeof({struct}) == {dtype.itemsize}")
         claims += [f"offsetof({struct}, {name}) == {at}" for name, (_, at) in dtype.fields.items()]
     assert false_claims(TRITONS, claims) == []
 
 
 def test_the_sink_builds_and_starts_empty():
-    assert (len(cupti._read_activities()), cupti._sink_notes()) == (0, [])
+    assert (len(sink.activities()), sink.notes()) == (0, [])
 
 
 def test_cpp_names_are_demangled_and_others_are_kept():

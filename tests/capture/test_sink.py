@@ -3,6 +3,7 @@
 import ctypes
 import platform
 import subprocess
+import threading
 import time
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import triton
 
 from tests.support.interrupting import interrupt_at, lines_of
+from tritonscope.capture.cupti import sink, tagging
 from tritonscope.capture.timers import cupti
 from tritonscope.errors import Unsupported
 
@@ -70,13 +72,35 @@ class Library:
         self.cuptiActivityPushExternalCorrelationId = self.cuptiActivityPopExternalCorrelationId = function(
             id
         )
-        self._name = "libc.so.6"
+        self._name, self.subscriber, self.kinds, self.refused_kind = "libc.so.6", None, set(), None
 
     def __getattr__(self, name):
         return lambda *_: 0
 
     def cuptiGetVersion(self, version):
         version._obj.value = self.version
+
+    def cuptiSubscribe(self, handle, callback, _):
+        if self.subscriber:
+            return 39  # CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED
+        handle._obj.value, self.subscriber = 1, callback
+        return 0
+
+    def cuptiUnsubscribe(self, handle):
+        self.subscriber = None
+
+    def cuptiActivityEnable(self, kind):
+        if kind == self.refused_kind:
+            return 27  # CUPTI_ERROR_NOT_SUPPORTED
+        self.kinds.add(kind)
+        return 0
+
+    def cuptiActivityDisable(self, kind):
+        self.kinds.discard(kind)
+
+    def call_the_driver(self, correlation):
+        for site in (0, 1):
+            self.subscriber(None, 1, 307, (ctypes.c_uint64 * 9)(site, *[0] * 7, correlation))
 
     def cuptiActivitySetAttribute(self, attribute, size, value):
         self.trusts_zeros = bool(value._obj.value)
@@ -85,15 +109,15 @@ class Library:
         self.flushes.append(flag)
 
     def deliver(self, *records):
-        sink, buffer, size = cupti._load_sink(), ctypes.c_void_p(), ctypes.c_size_t()
-        sink.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
+        ours, buffer, size = sink.library(), ctypes.c_void_p(), ctypes.c_size_t()
+        ours.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
         valid = 0
         for record in records:
             self.starts.append(buffer.value + valid)
             ctypes.memmove(self.starts[-1], record, len(record))
             valid += len(record)
         self.starts.reverse()
-        sink.sink_buffer_completed(None, 0, buffer, size, ctypes.c_size_t(valid))
+        ours.sink_buffer_completed(None, 0, buffer, size, ctypes.c_size_t(valid))
 
     def _next_record(self, buffer, valid, record):
         if not self.starts:
@@ -110,7 +134,8 @@ class Library:
 def library(monkeypatch):
     library = Library()
     monkeypatch.setattr(cupti, "_load_cupti", lambda: library)
-    monkeypatch.setattr(cupti.ctypes, "PyDLL", lambda _: library)
+    load = ctypes.PyDLL
+    monkeypatch.setattr(ctypes, "PyDLL", lambda name: library if name == library._name else load(name))
     monkeypatch.setattr(cupti.shared_cupti, "protons", lambda: None)
     monkeypatch.setattr(cupti.shared_cupti, "lend_to_proton", lambda _: None)
     return library
@@ -135,12 +160,52 @@ def test_each_kind_of_record_becomes_a_row_with_its_own_tags(library, records):
     }
 
 
+def test_the_callback_gives_a_call_the_innermost_tags_of_its_own_thread(library, records):
+    timer = cupti.CuptiTimer()
+    push_call = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, ctypes.c_uint64)(timer.tag_functions[0])
+    timer.pop()  # The stack is empty, so this does nothing.
+    for tag in range(1, 1001):
+        timer.push(tag)
+    library.call_the_driver(41)
+    for _ in range(999):
+        timer.pop()
+    library.call_the_driver(42)
+    other = threading.Thread(
+        target=lambda: (push_call(tagging.CALL_KIND, 2**32), library.call_the_driver(43))
+    )
+    other.start()
+    other.join()
+    timer.pop()
+    library.call_the_driver(44)
+    library.deliver(*(records[name] for name in ("kernel", "nameless", "copy", "fill")))
+
+    assert library.kinds.isdisjoint(tagging.RECORD_KINDS)
+    assert timer.stop()[0][["tag", "call_tag"]].to_numpy().tolist() == [[1000, 0], [1, 0], [0, 2**32], [0, 0]]
+    assert (library.subscriber, library.kinds) == (None, set())
+
+
+def test_another_subscriber_keeps_its_place_and_cuptis_own_tags_serve(library):
+    library.subscriber = "torch.profiler"
+    timer = cupti.CuptiTimer()
+    assert library.kinds.issuperset(tagging.RECORD_KINDS)
+    assert timer.push.func is library.cuptiActivityPushExternalCorrelationId
+    timer.stop()
+    assert (library.subscriber, library.kinds) == ("torch.profiler", set())
+
+
+def test_a_start_that_fails_leaves_cupti_free(library):
+    library.refused_kind = cupti._WORK_KINDS[-1]
+    with pytest.raises(Unsupported, match="cuptiActivityEnable failed"):
+        cupti.CuptiTimer()
+    assert (library.subscriber, library.kinds) == (None, set())
+
+
 def test_buffers_are_zero_and_cupti_is_told_so_only_while_they_are_ours(library):
-    timer, sink, libc = cupti.CuptiTimer(), cupti._load_sink(), ctypes.CDLL(None)
+    timer, ours, libc = cupti.CuptiTimer(), sink.library(), ctypes.CDLL(None)
     assert library.trusts_zeros
     for _ in range(3):
         buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
-        sink.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
+        ours.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
         assert ctypes.string_at(buffer, size.value) == bytes(size.value)
         ctypes.memset(buffer, 0xFF, size.value)
         libc.free(buffer)  # Proton does this with any buffer that it is handed.
@@ -190,6 +255,7 @@ def test_a_stop_that_is_interrupted_at_any_line_loses_nothing(library, records):
         timer = started()
         interrupt_at(line, timer.stop)
         assert [timer.stop()[0]["tag"].tolist() for _ in range(2)] == [[6], [6]], line
+        assert (library.subscriber, library.kinds) == (None, set()), line
 
 
 def test_what_arrives_between_profiles_is_in_neither(library, records):
@@ -204,6 +270,6 @@ def test_what_arrives_between_profiles_is_in_neither(library, records):
 )
 def test_the_clock_is_the_one_that_cupti_asks_for_and_counts_from_1970(monkeypatch, release, clock):
     monkeypatch.setattr(platform, "release", lambda: release)
-    sink = cupti._load_sink.__wrapped__()
-    sink.sink_nanoseconds.restype = ctypes.c_uint64
-    assert (cupti._clock(), sink.sink_nanoseconds()) == (clock, pytest.approx(time.time_ns(), abs=60e9))
+    ours = sink.library.__wrapped__()
+    ours.sink_nanoseconds.restype = ctypes.c_uint64
+    assert (sink._clock(), ours.sink_nanoseconds()) == (clock, pytest.approx(time.time_ns(), abs=60e9))

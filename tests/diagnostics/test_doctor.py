@@ -15,6 +15,7 @@ import triton
 import tritonscope as ts
 from tests.support import devices
 from tests.support.cupti_profiling import Library
+from tritonscope.capture.cupti import sink
 from tritonscope.capture.hooks.operators import native
 from tritonscope.capture.hooks.repeats import native as repeats
 from tritonscope.capture.interpreter.switch import switch
@@ -150,11 +151,12 @@ def test_amd_has_times_and_must_ask_for_twins(on, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("part", "fix"), [("_load_cupti", "pip install nvidia-cuda-cupti-cu12"), ("_load_sink", "Install gcc")]
+    ("part", "fix"),
+    [((cupti, "_load_cupti"), "pip install nvidia-cuda-cupti-cu12"), ((sink, "library"), "Install gcc")],
 )
 def test_without_cupti_it_names_the_next_timer(on, monkeypatch, part, fix):
     on(devices.H100)
-    monkeypatch.setattr(cupti, part, failing(Unsupported("it is not there")))
+    monkeypatch.setattr(*part, failing(Unsupported("it is not there")))
     timer = found()["timer"]
     assert (timer.detail.startswith("torch.profiler"), timer.fix.startswith(fix)) == (True, True)
 

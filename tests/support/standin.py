@@ -23,9 +23,10 @@ from tests.support.standin_graphs import GraphDriver, graph_class
 from tritonscope.capture import recorder
 from tritonscope.capture.collectors.counting import collector as counting
 from tritonscope.capture.collectors.counting import twins
+from tritonscope.capture.cupti import sink
 from tritonscope.capture.hooks import dispatch, graphs
 from tritonscope.capture.launch import binary
-from tritonscope.capture.timers import cupti, select
+from tritonscope.capture.timers import select
 from tritonscope.capture.timers.base import NUMBERS, Timer, activity_table
 from tritonscope.compat import backends, launchers, runtime
 from tritonscope.compat import graphs as torch_graphs
@@ -177,7 +178,7 @@ class StandIn:
 
             def stop(self):
                 table = activity_table(device.records[self.first :])
-                return table.astype({name: cupti._ACTIVITY[name] for name in NUMBERS if name != "tag"}), []
+                return table.astype({name: sink.ACTIVITY[name] for name in NUMBERS if name != "tag"}), []
 
         class Scratch(HostScratch):
             def __init__(self, _, stream):

@@ -4,6 +4,7 @@ import ctypes
 
 import torch
 
+from tritonscope.capture.cupti.tagging import CALL_KIND
 from tritonscope.capture.hooks.operators import capturing
 from tritonscope.capture.timers import cupti, select
 from tritonscope.compat.native import address_of
@@ -58,7 +59,7 @@ class Tagging:
             record["call_tag"] = [0, *self.call_tags][-1]
 
     def _stack(self, kind):
-        return self.call_tags if kind == cupti._CALL_KIND else self.device.thread.tags
+        return self.call_tags if kind == CALL_KIND else self.device.thread.tags
 
     def _push(self, kind, tag):
         self._stack(kind).append(tag)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 import torch
 import triton
 
+from tritonscope.capture.cupti import sink
 from tritonscope.capture.cupti.profiling.calls import NoCounters
 from tritonscope.capture.timers import cupti
 from tritonscope.compat import backends, runtime, shared_cupti
@@ -96,7 +97,7 @@ def _cupti() -> Check:
         return Check("CUPTI", "limited", reason(error), f"pip install {package}")
     found = f"{shared_cupti.mapped(f'libcupti.so.{major}')}, API version {version.value}"
     try:
-        cupti._load_sink()
+        sink.library()
     except Exception as error:
         return Check("CUPTI", "limited", f"{found}, but {reason(error)}", _INSTALL_A_COMPILER)
     return Check("CUPTI", "ok", found)

@@ -3,16 +3,14 @@
  * This is C because CUPTI calls it from inside CUDA calls and from its own thread. A Python callback
  * would wait there for the GIL, and would swallow a KeyboardInterrupt.
  */
-#include <pthread.h>
 #include <stddef.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/mman.h>
 #include <time.h>
 
+#include "lists.h"
+#include "tagging.h"
+
 enum { MEMCPY = 1, MEMSET = 2, KERNEL = 10, PEER_MEMCPY = 22, EXTERNAL_CORRELATION = 39 };
-enum { CALL_KIND = 4, TAG_KIND = 5 }; /* the external correlations of operators' calls, and of launches */
 enum { LARGEST_PAGE = 64 << 10 };
 enum { BUFFER_BYTES = (4 << 20) - LARGEST_PAGE }; /* not a power of two, so that we know our own */
 
@@ -51,7 +49,7 @@ typedef struct {
   uint32_t correlationId;
 } Correlation;
 
-/* What Python reads: keep these in step with cupti.py. */
+/* What Python reads: keep it in step with sink.py. */
 typedef struct {
   uint64_t start, end, bytes;
   const char *name;
@@ -59,37 +57,11 @@ typedef struct {
   uint32_t node; /* `node` is the low half of the id: the place in the order of capture */
 } Activity;
 
-typedef struct {
-  uint64_t tag, correlation;
-} Tag;
-
-typedef struct {
-  char *items;
-  size_t used, capacity;
-} List;
-
-enum { ACTIVITIES, LAUNCH_TAGS, CALL_TAGS, LISTS };
-static List lists[LISTS];
-static size_t lost, unreadable;
+static atomic_size_t unreadable;
 static clockid_t clock_id = CLOCK_REALTIME;
 static uint64_t clock_offset;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static int (*next_record)(uint8_t *, size_t, const uint32_t **);
 static int (*count_dropped)(void *, uint32_t, size_t *);
-
-static void append(List *list, const void *item, size_t size) {
-  if (list->used + size > list->capacity) {
-    size_t capacity = 2 * list->capacity + 1024 * size;
-    char *items = realloc(list->items, capacity);
-    if (!items) {
-      lost++;
-      return;
-    }
-    *list = (List){items, list->used, capacity};
-  }
-  memcpy(list->items + list->used, item, size);
-  list->used += size;
-}
 
 static Activity from_kernel(const Kernel *k) {
   return (Activity){
@@ -128,12 +100,10 @@ static void keep(const uint32_t *record, size_t size) {
     unreadable++; /* Another client has chosen the fields, so they are not where we would look. */
   } else if (*record == EXTERNAL_CORRELATION) {
     const Correlation *c = (const Correlation *)record;
-    Tag tag = {c->externalId, c->correlationId};
-    if (c->externalKind == TAG_KIND) append(&lists[LAUNCH_TAGS], &tag, sizeof tag);
-    if (c->externalKind == CALL_KIND) append(&lists[CALL_TAGS], &tag, sizeof tag);
+    keep_tag(c->externalKind, c->externalId, c->correlationId);
   } else if (bytes_read(*record)) {
     Activity activity = *record == KERNEL ? from_kernel((const Kernel *)record) : from_copy((const Copy *)record);
-    append(&lists[ACTIVITIES], &activity, sizeof activity);
+    gather(ACTIVITIES, &activity, sizeof activity);
   }
 }
 
@@ -155,14 +125,12 @@ void sink_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size
   const uint32_t *record = NULL;
   size_t dropped = 0;
   count_dropped(context, stream, &dropped);
-  pthread_mutex_lock(&lock);
   lost += dropped;
   for (int has_more = valid && next_record(buffer, valid, &record) == 0; has_more;) {
     const uint32_t *current = record;
     has_more = next_record(buffer, valid, &record) == 0;
     keep(current, (has_more ? (const uint8_t *)record : buffer + valid) - (const uint8_t *)current);
   }
-  pthread_mutex_unlock(&lock);
   /* A buffer of another size was handed out by another profiler, which frees it. */
   if (size == BUFFER_BYTES) free(buffer);
 }
@@ -181,25 +149,9 @@ void sink_use_clock(clockid_t which) {
 
 uint64_t sink_nanoseconds(void) { return read_clock(clock_id) + clock_offset; }
 
-/* Copies as much of a list as fits, and gives its whole size. The list stays, in case the reader is interrupted. */
-size_t sink_copy(int which, char *to, size_t capacity) {
-  pthread_mutex_lock(&lock);
-  size_t used = lists[which].used;
-  if (used && capacity) memcpy(to, lists[which].items, used < capacity ? used : capacity);
-  pthread_mutex_unlock(&lock);
-  return used;
-}
-
-size_t sink_lost(void) { return lost; }
-
 size_t sink_unreadable(void) { return unreadable; }
 
 void sink_clear(void) {
-  pthread_mutex_lock(&lock);
-  for (List *list = lists; list < lists + LISTS; list++) {
-    free(list->items);
-    *list = (List){0};
-  }
-  lost = unreadable = 0;
-  pthread_mutex_unlock(&lock);
+  empty_the_lists();
+  unreadable = 0;
 }

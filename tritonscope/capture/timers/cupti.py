@@ -1,61 +1,35 @@
 """Device time from CUPTI's activity records, through the libcupti that torch has loaded.
 
-A thread tags the work that it enqueues (CUPTI's external correlation), which is how a record finds its
-launch, and how our own work is told from the user's.
+A thread tags the work that it enqueues, which is how a record finds its launch, and how our own work is told
+from the user's.
 """
 
 from __future__ import annotations
 
 import ctypes
 import functools
-import platform
 import threading
-import time
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
-from tritonscope.capture.cupti import symbols
+from tritonscope.capture.cupti import sink
+from tritonscope.capture.cupti.tagging import CALL_KIND, TAG_KIND, Tagging
 from tritonscope.capture.timers.base import Timer
 from tritonscope.compat import native, runtime, shared_cupti
 from tritonscope.compat.patches import Patches
 from tritonscope.errors import Unsupported
 
 _WORK_KINDS = (1, 2, 10, 22)  # memcpy, memset, concurrent kernel, peer memcpy
-# Driver calls, runtime calls, external correlation. Tracing single calls is cheaper, but records no tags.
-_TAGGING_KINDS = (4, 5, 39)
-_CALL_KIND, _TAG_KIND = 4, 5  # CUPTI keeps a stack of tags for each: for operators' calls, and for launches
-# Queries that come with every launch. They enqueue nothing, and recording them would only cost time.
-_DRIVER_QUERIES = {
-    "cuCtxGetCurrent": 304,
-    "cuPointerGetAttribute": 310,
-    "cuDevicePrimaryCtxGetState": 392,
-    "cuPointerGetAttributes": 450,
-    "cuStreamIsCapturing": 499,
-    "cuKernelGetAttribute": 686,
-    "cuCtxGetDevice_v2": 795,  # since CUDA 13
-}
-_RUNTIME_QUERIES = {"cudaGetLastError_v3020": 10, "cudaGetDevice_v3020": 17}
 _FLUSH_FINISHED, _FLUSH_FORCED = 0, 1
 _BUFFERS_COME_ZEROED = 5  # an attribute
 _SECURING_PERIOD_S = 0.5
 # Those of CUDA 12 and 13. Within a major release, NVIDIA only adds fields to the end of a record.
 _KNOWN_VERSIONS = (range(18, 100), range(130_000, 140_000))
-
-_ACTIVITIES, _LAUNCH_TAGS, _CALL_TAGS = range(3)  # the sink's lists
-_WIDE = ("start", "end", "bytes", "name")
-_NARROW = (
-    *("correlation", "device", "stream", "graph", "grid_x", "grid_y", "grid_z"),
-    *("threads", "registers", "shared", "node"),
-)
-_ACTIVITY = np.dtype([*((name, "i8") for name in _WIDE), *((name, "u4") for name in _NARROW)], align=True)
-_TAG = np.dtype([("tag", "i8"), ("correlation", "i8")])
 
 
 class CallTagging(Timer):
@@ -68,12 +42,12 @@ class CallTagging(Timer):
     def tag_calls(self, set_tagging: Callable[..., None]) -> None:
         """Tells the callback how to tag. When this timer stops, it calls `set_tagging` with nothing."""
         self._set_tagging = set_tagging
-        set_tagging(*self.tag_functions, _TAG_KIND, _CALL_KIND)
+        set_tagging(*self.tag_functions, TAG_KIND, CALL_KIND)
 
     def tag_natively(self, patches: Patches, tagger: Callable[[int, int], object]) -> None:
         """Has `tagger` make a quicker `push` and `pop`, from the address of each and its kind of tag."""
         for name, function in zip(("push", "pop"), self.tag_functions, strict=True):
-            patches.set(self, name, tagger(function, _TAG_KIND))
+            patches.set(self, name, tagger(function, TAG_KIND))
 
     def stop_tagging_calls(self) -> None:
         if self._set_tagging:
@@ -131,31 +105,31 @@ class CuptiTimer(CallTagging):
         self._start(own)
 
     def _start(self, library: ctypes.CDLL) -> None:
-        self._cupti, sink = library, _load_sink()
+        self._cupti, self._tagging, ours = library, Tagging(library), sink.library()
         self._require_known_version()
-        sink.sink_bind(self._cupti.cuptiActivityGetNextRecord, self._cupti.cuptiActivityGetNumDroppedRecords)
-        sink.sink_clear()  # of what arrived after the last profile stopped
+        ours.sink_bind(self._cupti.cuptiActivityGetNextRecord, self._cupti.cuptiActivityGetNumDroppedRecords)
+        ours.sink_clear()  # of what arrived after the last profile stopped
         # torch.profiler leaves its clock installed, and that one counts CPU cycles.
-        self._call("cuptiActivityRegisterTimestampCallback", sink.sink_nanoseconds)
-        self._call("cuptiActivityRegisterCallbacks", sink.sink_buffer_requested, sink.sink_buffer_completed)
+        self._call("cuptiActivityRegisterTimestampCallback", ours.sink_nanoseconds)
+        self._call("cuptiActivityRegisterCallbacks", ours.sink_buffer_requested, ours.sink_buffer_completed)
 
-        with ExitStack() as disable:
-            for kind in (*_TAGGING_KINDS, *_WORK_KINDS):
+        try:
+            push, pop = self._tagging.start(self._call)
+            for kind in _WORK_KINDS:
                 self._call("cuptiActivityEnable", kind)
-                disable.callback(self._cupti.cuptiActivityDisable, kind)
-            for query in _DRIVER_QUERIES.values():
-                self._cupti.cuptiActivityEnableDriverApi(query, 0)
-            for query in _RUNTIME_QUERIES.values():
-                self._cupti.cuptiActivityEnableRuntimeApi(query, 0)
             self._say_buffers_are_zeroed(True)
-            disable.pop_all()
+            self.push, self.pop = functools.partial(push, TAG_KIND), functools.partial(pop, TAG_KIND, None)
+            self.tag_functions = native.address_of(push), native.address_of(pop)
+            self._securing = _Securing(self, self._cupti.cuptiActivityFlushAll)
+        except BaseException:
+            self._disable()
+            raise
 
-        # These two run for every launch, and are too short to be worth releasing the GIL for.
-        quick = ctypes.PyDLL(self._cupti._name)
-        self.push = functools.partial(quick.cuptiActivityPushExternalCorrelationId, _TAG_KIND)
-        self.pop = functools.partial(quick.cuptiActivityPopExternalCorrelationId, _TAG_KIND, None)
-        self.tag_functions = native.address_of(self.push.func), native.address_of(self.pop.func)
-        self._securing = _Securing(self, self._cupti.cuptiActivityFlushAll)
+    def _disable(self) -> None:
+        self._say_buffers_are_zeroed(False)
+        for kind in _WORK_KINDS:
+            self._cupti.cuptiActivityDisable(kind)
+        self._tagging.stop()
 
     @contextmanager
     def around_first_launch(self, make_a_copy: Callable[[], None]) -> Iterator[None]:
@@ -173,14 +147,12 @@ class CuptiTimer(CallTagging):
         self.stop_tagging_calls()
         if self._records is None:
             self._securing.stop()
-            self._say_buffers_are_zeroed(False)
-            for kind in (*_WORK_KINDS, *_TAGGING_KINDS):
-                self._cupti.cuptiActivityDisable(kind)
+            self._disable()
             # A torch.profiler that started unannounced owns the buffers now, and still needs them.
             if runtime.other_profiler() != "torch.profiler":
                 self._cupti.cuptiActivityFlushAll(_FLUSH_FORCED)
-            self._records = _read_activities(), _sink_notes()
-        _load_sink().sink_clear()
+            self._records = sink.activities(), sink.notes()
+        sink.library().sink_clear()
         if self._is_borrowed and not torch.cuda.is_current_stream_capturing():
             self._cupti.cuptiFinalize()  # as Proton does, so that torch's can attach
         return self._records
@@ -203,39 +175,6 @@ class CuptiTimer(CallTagging):
             raise Unsupported(f"{name} failed with {(message.value or b'').decode()} ({status})")
 
 
-def _read_activities() -> pd.DataFrame:
-    activities = pd.DataFrame(_read(_ACTIVITIES, _ACTIVITY))
-    correlation = activities.pop("correlation")
-    for column, which in (("tag", _LAUNCH_TAGS), ("call_tag", _CALL_TAGS)):
-        tags = _read(which, _TAG)
-        by_correlation = pd.Series(tags["tag"], index=tags["correlation"])
-        by_correlation = by_correlation[~by_correlation.index.duplicated()]
-        activities[column] = by_correlation.reindex(correlation, fill_value=0).to_numpy()
-
-    codes, addresses = pd.factorize(activities["name"])
-    names = [ctypes.string_at(int(each)).decode(errors="replace") if each else "?" for each in addresses]
-    activities["name"] = pd.Categorical([symbols.demangle(name) for name in names]).take(codes)
-    return activities
-
-
-def _read(which: int, dtype: np.dtype[np.void]) -> np.ndarray[Any, np.dtype[np.void]]:
-    sink = _load_sink()
-    items = np.empty(sink.sink_copy(which, None, 0) // dtype.itemsize, dtype)
-    sink.sink_copy(which, items.ctypes.data, items.nbytes)
-    return items
-
-
-def _sink_notes() -> list[str]:
-    sink = _load_sink()
-    causes = {
-        "CUPTI dropped {:,} records": sink.sink_lost(),
-        "{:,} of CUPTI's records have an unknown layout": sink.sink_unreadable(),
-    }
-    return [
-        f"{cause.format(count)}: some work has no row or no time." for cause, count in causes.items() if count
-    ]
-
-
 @functools.cache
 def _load_cupti() -> ctypes.CDLL:
     name = f"libcupti.so.{str(torch.version.cuda).partition('.')[0]}"
@@ -243,17 +182,3 @@ def _load_cupti() -> ctypes.CDLL:
         return ctypes.CDLL(name)
     except OSError as error:
         raise Unsupported(f"{name} could not be loaded: {error}") from error
-
-
-@functools.cache
-def _load_sink() -> ctypes.CDLL:
-    sink = ctypes.CDLL(str(native.built(Path(symbols.__file__).with_name("sink.c"), "the CUPTI sink")))
-    sink.sink_copy.argtypes = ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t
-    sink.sink_copy.restype = sink.sink_lost.restype = sink.sink_unreadable.restype = ctypes.c_size_t
-    sink.sink_use_clock(_clock())
-    return sink
-
-
-def _clock() -> int:
-    """Gives the clock that CUPTI itself would use. Under WSL, the wall clock can jump backwards."""
-    return time.CLOCK_MONOTONIC_RAW if "microsoft" in platform.release().lower() else time.CLOCK_REALTIME
