@@ -118,6 +118,7 @@ class Library:
             valid += len(record)
         self.starts.reverse()
         ours.sink_buffer_completed(None, 0, buffer, size, ctypes.c_size_t(valid))
+        return buffer.value
 
     def _next_record(self, buffer, valid, record):
         if not self.starts:
@@ -211,6 +212,16 @@ def test_buffers_are_zero_and_cupti_is_told_so_only_while_they_are_ours(library)
         libc.free(buffer)  # Proton does this with any buffer that it is handed.
     timer.stop()
     assert not library.trusts_zeros
+
+
+def test_a_buffer_that_is_used_again_is_zero_again(library, records):
+    timer = cupti.CuptiTimer()
+    first = library.deliver(*[records["kernel"]] * 3)
+    buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
+    sink.library().sink_buffer_requested(*map(ctypes.byref, (buffer, size, ctypes.c_size_t())))
+    assert (buffer.value, ctypes.string_at(buffer, size.value)) == (first, bytes(size.value))
+    ctypes.CDLL(None).free(buffer)
+    assert len(timer.stop()[0]) == 3
 
 
 def test_records_of_many_buffers_are_kept_and_a_tag_may_come_in_a_later_one(library, records):

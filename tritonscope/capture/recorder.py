@@ -113,6 +113,7 @@ class GpuRecorder:
             new_row=observer.new_row,
             seen=self.recording.launches.append,
             failed=self._failed,
+            shared_rows=path.new_shared_rows(),
         )
         dispatch.listen(hooks, path.listener(fields), captured=False, native=path)
 

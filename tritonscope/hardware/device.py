@@ -15,7 +15,8 @@ from tritonscope.model.far_memory import HOST
 
 _WORKGROUPS_PER_CU = 16  # Each takes one of the CU's barriers.
 _CDNA_REGISTERS = 512 * 1024 // 4
-_KIND_AND_OWNER = (ctypes.c_int * 2)(2, 9)  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE and _DEVICE_ORDINAL
+_TwoInts, _TwoPointers = ctypes.c_int * 2, ctypes.c_void_p * 2
+_KIND_AND_OWNER = _TwoInts(2, 9)  # CU_POINTER_ATTRIBUTE_MEMORY_TYPE and _DEVICE_ORDINAL
 _HOST_MEMORY, _DEVICE_MEMORY = 1, 2  # CUmemorytype
 # The GB/s of a PCIe lane in one direction, by generation: its signal rate, less its line code.
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 128 / 130, 4: 2 * 128 / 130, 5: 4 * 128 / 130, 6: 8.0}
@@ -117,8 +118,8 @@ def far_place(address: int, index: int) -> str | None:
     """Gives `host` or another GPU's name, if device `index` reaches this address over a link."""
     if not _has_driver():
         return None
-    found = (ctypes.c_int * 2)()
-    slots = (ctypes.c_void_p * 2)(ctypes.addressof(found), ctypes.addressof(found) + 4)
+    found = _TwoInts()
+    slots = _TwoPointers(ctypes.addressof(found), ctypes.addressof(found) + 4)
     if _driver().cuPointerGetAttributes(2, _KIND_AND_OWNER, slots, ctypes.c_uint64(address)):
         return None
     kind, owner = found

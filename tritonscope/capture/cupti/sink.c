@@ -58,6 +58,7 @@ typedef struct {
 } Activity;
 
 static atomic_size_t unreadable;
+static uint8_t *_Atomic spare;
 static clockid_t clock_id = CLOCK_REALTIME;
 static uint64_t clock_offset;
 static int (*next_record)(uint8_t *, size_t, const uint32_t **);
@@ -112,11 +113,17 @@ void sink_bind(void *get_next_record, void *get_num_dropped_records) {
   count_dropped = get_num_dropped_records;
 }
 
-/* Dropping a buffer's pages zeroes it, and costs nothing until they are written. It must come from the heap,
- * since Proton frees any buffer of ours that it is handed. */
+/* Gives zeroed bytes. Dropping their pages does that, and costs nothing more until they are written. They must
+ * come from the heap, since Proton frees any buffer of ours that it is handed. */
+static uint8_t *new_buffer(void) {
+  uint8_t *buffer = aligned_alloc(LARGEST_PAGE, BUFFER_BYTES);
+  if (buffer && madvise(buffer, BUFFER_BYTES, MADV_DONTNEED)) memset(buffer, 0, BUFFER_BYTES);
+  return buffer;
+}
+
+/* CUPTI asks inside a launch, so one buffer is kept ready. */
 void sink_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
-  *buffer = aligned_alloc(LARGEST_PAGE, BUFFER_BYTES);
-  if (*buffer && madvise(*buffer, BUFFER_BYTES, MADV_DONTNEED)) memset(*buffer, 0, BUFFER_BYTES);
+  if (!(*buffer = atomic_exchange(&spare, NULL))) *buffer = new_buffer();
   *size = *buffer ? BUFFER_BYTES : 0;
   *max_records = 0;
 }
@@ -132,7 +139,7 @@ void sink_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size
     keep(current, (has_more ? (const uint8_t *)record : buffer + valid) - (const uint8_t *)current);
   }
   /* A buffer of another size was handed out by another profiler, which frees it. */
-  if (size == BUFFER_BYTES) free(buffer);
+  if (size == BUFFER_BYTES) free(spare ? buffer : atomic_exchange(&spare, memset(buffer, 0, size)));
 }
 
 static uint64_t read_clock(clockid_t which) {

@@ -15,20 +15,18 @@ from tritonscope.capture.cupti import sink
 CALL_KIND, TAG_KIND = 4, 5  # A thread has a stack of tags for each: for operators' calls, and for launches.
 # Driver calls, runtime calls, external correlation. Tracing single calls is cheaper, but records no tags.
 RECORD_KINDS = (4, 5, 39)
-DRIVER, RUNTIME = 1, 2  # the callback's domains
+DRIVER_CALLS = 1  # the callback's domain, through which the runtime's calls pass too
 # Queries that come with every launch. They enqueue nothing, and tagging them would only cost time.
-QUERIES = {
-    DRIVER: {
-        "cuCtxGetCurrent": 304,
-        "cuPointerGetAttribute": 310,
-        "cuDevicePrimaryCtxGetState": 392,
-        "cuPointerGetAttributes": 450,
-        "cuStreamIsCapturing": 499,
-        "cuKernelGetAttribute": 686,
-        "cuCtxGetDevice_v2": 795,  # since CUDA 13
-    },
-    RUNTIME: {"cudaGetLastError_v3020": 10, "cudaGetDevice_v3020": 17},
+DRIVER_QUERIES = {
+    "cuCtxGetCurrent": 304,
+    "cuPointerGetAttribute": 310,
+    "cuDevicePrimaryCtxGetState": 392,
+    "cuPointerGetAttributes": 450,
+    "cuStreamIsCapturing": 499,
+    "cuKernelGetAttribute": 686,
+    "cuCtxGetDevice_v2": 795,  # since CUDA 13
 }
+RUNTIME_QUERIES = {"cudaGetLastError_v3020": 10, "cudaGetDevice_v3020": 17}
 
 
 class Tagging:
@@ -57,16 +55,15 @@ class Tagging:
             self._cupti.cuptiActivityDisable(kind)
 
     def _by_callback(self, call: Callable[..., None]) -> None:
-        for domain, queries in QUERIES.items():
-            call("cuptiEnableDomain", 1, self._subscriber, domain)
-            for query in queries.values():
-                self._cupti.cuptiEnableCallback(0, self._subscriber, domain, query)
+        call("cuptiEnableDomain", 1, self._subscriber, DRIVER_CALLS)
+        for query in DRIVER_QUERIES.values():
+            self._cupti.cuptiEnableCallback(0, self._subscriber, DRIVER_CALLS, query)
 
     def _by_records(self, call: Callable[..., None]) -> None:
         self._subscriber.value = None
         for kind in RECORD_KINDS:
             call("cuptiActivityEnable", kind)
-        for query in QUERIES[DRIVER].values():
+        for query in DRIVER_QUERIES.values():
             self._cupti.cuptiActivityEnableDriverApi(query, 0)
-        for query in QUERIES[RUNTIME].values():
+        for query in RUNTIME_QUERIES.values():
             self._cupti.cuptiActivityEnableRuntimeApi(query, 0)

@@ -23,10 +23,10 @@ class Timer(ABC):
     """Tags the work that this thread enqueues, until `pop`."""
     pop: Callable[[], Any]
 
-    def run(self, tag: int, symbol: str, stream: int, enqueue: Callable[[], None]) -> None:
+    def run(self, tag: int, symbol: str, stream: int, enqueue: Callable[..., None], *args: Any) -> None:
         try:
             self.push(tag)
-            enqueue()
+            enqueue(*args)
         finally:
             self.pop()
 

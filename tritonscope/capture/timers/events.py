@@ -35,14 +35,14 @@ class EventTimer(Timer):
         self.push, self.pop = lambda tag: None, lambda: None
         self._pairs: list[_Pair] = []
 
-    def run(self, tag: int, symbol: str, stream: int, enqueue: Callable[[], None]) -> None:
+    def run(self, tag: int, symbol: str, stream: int, enqueue: Callable[..., None], *args: Any) -> None:
         if len(self._pairs) >= MOST_LAUNCHES:
-            enqueue()
+            enqueue(*args)
             return
         before, after = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         on = runtime.stream_object(stream)
         before.record(on)
-        enqueue()
+        enqueue(*args)
         after.record(on)
         self._pairs.append(_Pair(tag, symbol, torch.cuda.current_device(), stream, before, after))
 

@@ -52,7 +52,7 @@ class HostOperators:
 
     def on_launch(self, launch: Launch) -> None:
         if self._listener:
-            self._launches[launch] = self._listener.native.run(0, tuple)
+            self._launches[launch] = self._listener.native.run_untagged(tuple)
 
     def finish(self) -> None:
         if self._listener is None:

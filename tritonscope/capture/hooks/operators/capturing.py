@@ -27,7 +27,7 @@ class CaptureListener(Listener):
         self.native.set_capturing(*self._functions, runtime.current_stream())
 
     def launch(self, enqueue: Callable[[], None]) -> None:
-        self.native.run(0, enqueue)
+        self.native.run_untagged(enqueue)
 
     def read(self) -> CapturedCalls:
         claimed, is_whole = self.native.set_capturing()

@@ -3,6 +3,8 @@
 
 #include <pthread.h>
 
+#include <optional>
+
 namespace {
 
 std::vector<at::CallbackHandle> handles;
@@ -86,22 +88,29 @@ PyObject *set_sampling_memory(PyObject *, PyObject *is_on) {
   });
 }
 
-// Stands in for `Timer.run`. It makes the launch a call of its own, and no interrupt can come between a push and
-// its pop. Only the first and the last argument matter: the launch's tag, or 0, and the function that enqueues it.
-PyObject *run(PyObject *, PyObject *const *args, Py_ssize_t count) {
-  if (count < 2) return PyErr_Format(PyExc_TypeError, "run needs a tag and a function");
-  uint64_t tag = PyLong_AsUnsignedLongLong(args[0]);
-  if (PyErr_Occurred()) return nullptr;
+// Makes a launch a call of its own, and gives that call's number. No interrupt can come between a push and its pop.
+PyObject *as_a_call(uint64_t tag, PyObject *enqueue, PyObject *const *args = nullptr, size_t count = 0) {
   Tagging tagging = tag ? shared.tagging : Tagging{};
   guarded([&] { this_thread.enter(&tagging, nullptr); });
   int call = this_thread.innermost();
   if (tagging.push) tagging.push(tagging.launch_kind, tag);
-  Owned result(PyObject_CallNoArgs(args[count - 1]));
-  Undisturbed undisturbed;
+  Owned result(PyObject_Vectorcall(enqueue, args, count, nullptr));
+  std::optional<Undisturbed> keeps_the_exception;
+  if (!result) keeps_the_exception.emplace();
   if (tagging.pop) tagging.pop(tagging.launch_kind, nullptr);
   guarded([&] { this_thread.leave(&tagging); });
   return result ? PyLong_FromLong(call) : nullptr;
 }
+
+// Stands in for `Timer.run`.
+PyObject *run(PyObject *, PyObject *const *args, Py_ssize_t count) {
+  enum { TAG, ENQUEUE = 3, GIVEN };
+  if (count < GIVEN) return PyErr_Format(PyExc_TypeError, "run needs a tag, a symbol, a stream and a function");
+  uint64_t tag = PyLong_AsUnsignedLongLong(args[TAG]);
+  return PyErr_Occurred() ? nullptr : as_a_call(tag, args[ENQUEUE], args + GIVEN, count - GIVEN);
+}
+
+PyObject *run_untagged(PyObject *, PyObject *enqueue) { return as_a_call(0, enqueue); }
 
 PyObject *push_range(PyObject *, PyObject *name) {
   std::string text = text_of(name);
@@ -139,7 +148,7 @@ PyObject *names(PyObject *, PyObject *) {
   auto module = [&](const Modules::Module &each) {
     return Py_BuildValue("ONNii", each.reference.get(), text(each.type), text(each.name), each.parent, each.calls);
   };
-  auto line = [&](auto &each) { return Py_BuildValue("Ni", text(each.first), each.second); };
+  auto line = [](const PythonStack::Line &each) { return Py_BuildValue("Oi", each.code->co_filename, each.number()); };
   std::unique_lock guard(shared.lock);
   std::vector<std::string> ranges = shared.log.range_names;
   guard.unlock();
@@ -176,6 +185,7 @@ PyMethodDef methods[] = {
     {"set_capturing", set_capturing, METH_VARARGS},
     {"set_sampling_memory", set_sampling_memory, METH_O},
     {"run", reinterpret_cast<PyCFunction>(run), METH_FASTCALL},
+    {"run_untagged", run_untagged, METH_O},
     {"push_range", push_range, METH_O},
     {"pop_range", pop_range, METH_NOARGS},
     {"calls", calls, METH_NOARGS},

@@ -8,6 +8,8 @@
 #include <Python.h>
 #include <frameobject.h>
 
+#include <c10/util/flat_hash_map.h>
+
 #include <memory>
 #include <string>
 #include <unordered_map>
@@ -101,7 +103,14 @@ class PythonStack {
   std::vector<std::pair<std::string, Role>> roles;  // by the start of a file's name; the first match holds
   Owned module_call;                                // the code of `Module.__call__`
   Modules modules;
-  std::vector<std::pair<std::string, int>> lines;
+
+  // Python finds an instruction's line by a scan, and Inductor's functions are very long. So that waits.
+  struct Line {
+    PyCodeObject *code;
+    int instruction;
+    int number() const { return PyCode_Addr2Line(code, instruction); }
+  };
+  std::vector<Line> lines;
 
   // Reads outwards from the running frame, and stops short of `until`, which an enclosing call has read.
   Sight look(const void *until) {
@@ -138,23 +147,19 @@ class PythonStack {
   using Frame = std::unique_ptr<PyFrameObject, Release>;
   struct Code {
     Owned object;  // so that its address stays its own
-    std::string file;
     Role role;
     bool is_top_level;
-    std::unordered_map<int, int> lines;  // by instruction, since Python finds a line by a scan
+    ska::flat_hash_map<int, int> lines;  // by instruction
   };
-  std::unordered_map<PyObject *, Code> codes;
+  ska::flat_hash_map<PyObject *, Code> codes;
 
   Code &code_of(PyFrameObject *frame) {
     PyCodeObject *code = PyFrame_GetCode(frame);
     Owned object(reinterpret_cast<PyObject *>(code));
-    auto [entry, is_new] = codes.try_emplace(object.get());
-    if (is_new) {
-      std::string file = text_of(code->co_filename);
-      Role role = object == module_call ? MODULE_CALL : role_of(file, frame);
-      entry->second = {std::move(object), file, role, text_of(code->co_name) == "<module>"};
-    }
-    return entry->second;
+    if (auto known = codes.find(object.get()); known != codes.end()) return known->second;
+    Role role = object == module_call ? MODULE_CALL : role_of(text_of(code->co_filename), frame);
+    Code &entry = codes[object.get()];
+    return entry = {std::move(object), role, text_of(code->co_name) == "<module>"};
   }
 
   Role role_of(const std::string &file, PyFrameObject *frame) const {
@@ -171,10 +176,10 @@ class PythonStack {
 #if PY_VERSION_HEX >= 0x030B0000
     int instruction = PyFrame_GetLasti(frame);
 #else
-    int instruction = frame->f_lasti;
+    int instruction = frame->f_lasti * sizeof(_Py_CODEUNIT);
 #endif
-    auto [entry, is_new] = code.lines.try_emplace(instruction, lines.size());
-    if (is_new) lines.emplace_back(code.file, PyFrame_GetLineNumber(frame));
+    auto [entry, is_new] = code.lines.emplace(instruction, lines.size());
+    if (is_new) lines.push_back({reinterpret_cast<PyCodeObject *>(code.object.get()), instruction});
     return entry->second;
   }
 

@@ -35,8 +35,8 @@ struct Keeper {
   }
 
   bool find_spans(PyObject *args, Spans &spans) const {
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(sources); i++) {
-      PyObject *source = PyTuple_GET_ITEM(sources, i), *tensor = argument_for(source, args);
+    for (PyObject *source : items_of(sources)) {
+      PyObject *tensor = argument_for(source, args);
       const c10::TensorImpl *layout = tensor ? layout_of(tensor, plain_types) : nullptr;
       if (!layout || !layout->has_storage()) return false;
       int64_t start = reinterpret_cast<intptr_t>(layout->unsafe_storage().data());

@@ -75,6 +75,14 @@ class Key {
     return false;
   }
 
+  c10::IntArrayRef all_words() const { return words; }
+
+  uint64_t hash() const {
+    uint64_t hash = 0;
+    for (int64_t word : words) hash = (std::rotl(hash, 5) ^ word) * 0x9E3779B97F4A7C15;
+    return hash;
+  }
+
   Owned bytes() const {
     return Owned(PyBytes_FromStringAndSize(reinterpret_cast<const char *>(words.data()), words.size_in_bytes()));
   }

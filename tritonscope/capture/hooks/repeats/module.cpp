@@ -1,9 +1,9 @@
-// The extension module that native.py builds and loads. It keeps no state.
+// The extension module that native.py builds and loads.
 //
 // Each function here stands in for one in Python, which it names. It is bound to a tuple of what it needs, and
 // native.py has those tuples' fields in the same order.
 #include "keeper.h"
-#include "key.h"
+#include "rows.h"
 
 namespace {
 
@@ -14,77 +14,87 @@ struct Recipe {
 // Stands in for the listener of `GpuRecorder`.
 struct Listener {
   PyObject *thread, *timing, *hidden_tag, *states, *places, *sites, *observe, *new_row, *seen, *failed;
-  PyObject *plain_types, *declared_names, *keep_failure;
+  PyObject *shared_rows, *plain_types, *declared_names, *keep_failure;
 
   struct Launch {
-    PyObject *kernel, *grid, *stream, *metadata, *args, *enqueue;
+    PyObject *kernel, *stream, *metadata, *enqueue;
+    Objects grid, args, given;  // `enqueue` is called with what is `given`.
   };
 
   PyObject *listen(const Launch &launch) const {
     Owned hidden = attribute(shared(thread), NAME("hidden"));
     if (!hidden) return nullptr;
-    if (PyObject_IsTrue(hidden.get())) return call(launch.enqueue).release();
-    Owned row = find_row(launch, hidden.get());
-    if (row && enqueue(launch, row) && call(seen, row.get())) Py_RETURN_NONE;
+    if (PyObject_IsTrue(hidden.get())) return call_with(launch.enqueue, launch.given).release();
+    Row row = find_row(launch, hidden.get());
+    if (row.symbol && enqueue(launch, row) && call(seen, row.launch.get())) Py_RETURN_NONE;
     Raised raised;
-    call(failed, row ? row.get() : Py_None);
+    call(failed, row.launch ? row.launch.get() : Py_None);
     return nullptr;
   }
 
  private:
-  Owned find_row(const Launch &launch, PyObject *hidden) const {
-    Owned key = key_of(launch, hidden);
-    if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return nullptr;
-    PyErr_Clear();
-    Owned site = shared(key ? PyDict_GetItemWithError(sites, key.get()) : nullptr);
-    if (!site)
-      return call(observe, launch.kernel, launch.grid, launch.stream, launch.metadata, launch.args,
-                  key ? key.get() : Py_None);
-    Owned row = attribute(site, NAME("shared"));
-    return row.get() == Py_None ? call(new_row, site.get(), launch.args, launch.stream) : std::move(row);
+  Row find_row(const Launch &launch, PyObject *hidden) const {
+    Key key;
+    if (!make_key(key, launch, hidden)) {
+      if (PyErr_Occurred() && !PyErr_ExceptionMatches(PyExc_Exception)) return {};
+      PyErr_Clear();
+      return Row::of(show_to_python(launch, Py_None));
+    }
+    SharedRows &known = SharedRows::in(shared_rows);
+    if (const Row *row = known.find(key)) return row->copy();
+
+    Owned bytes = key.bytes(), site = shared(bytes ? PyDict_GetItemWithError(sites, bytes.get()) : nullptr);
+    if (!site) return Row::of(bytes ? show_to_python(launch, bytes.get()) : nullptr);
+    if (Owned of_site = attribute(site, NAME("shared")); of_site.get() != Py_None) {
+      Row row = Row::of(std::move(of_site));
+      if (row.symbol) known.add(key, row);
+      return row;
+    }
+    Owned args = tuple_of(launch.args);
+    return Row::of(args ? call(new_row, site.get(), args.get(), launch.stream) : nullptr);
   }
 
-  bool enqueue(const Launch &launch, const Owned &row) const {
-    Owned tag = attribute(row, NAME("tag"));
-    Owned symbol = tag ? attribute(attribute(row, NAME("call")), NAME("symbol")) : nullptr;
-    Owned run = symbol ? attribute(timer(), NAME("run")) : nullptr;
-    return run && call(run.get(), tag.get(), symbol.get(), launch.stream, launch.enqueue);
+  Owned show_to_python(const Launch &launch, PyObject *key) const {
+    Owned grid = tuple_of(launch.grid), args = grid ? tuple_of(launch.args) : nullptr;
+    return args ? call(observe, launch.kernel, grid.get(), launch.stream, launch.metadata, args.get(), key) : nullptr;
+  }
+
+  bool enqueue(const Launch &launch, const Row &row) const {
+    Owned run = attribute(timer(), NAME("run"));
+    c10::SmallVector<PyObject *, 64> args = {row.tag.get(), row.symbol.get(), launch.stream, launch.enqueue};
+    args.append(launch.given.begin(), launch.given.end());
+    return run && call_with(run.get(), args);
   }
 
   Owned timer() const { return attribute(shared(timing), NAME("timer")); }
 
-  Owned key_of(const Launch &launch, PyObject *hidden) const {
+  bool make_key(Key &key, const Launch &launch, PyObject *hidden) const {
     Owned held = attribute(shared(PyDict_GetItemWithError(states, launch.kernel)), NAME("recipe"));
-    if (!held || held.get() == Py_None) return nullptr;
+    if (!held || held.get() == Py_None) return false;
     const Recipe &recipe = fields_of<Recipe>(held.get());
-    Key key;
     key.add_identity(launch.kernel);
     // The user's function comes first, as it does in Python, since it could change a tensor.
-    if (recipe.declares == Py_True && !add_declaration(key, launch.metadata, hidden)) return nullptr;
-    bool is_plain = key.add_caller(places) && add_arguments(key, recipe, launch);
-    return is_plain ? key.bytes() : nullptr;
+    if (recipe.declares == Py_True && !add_declaration(key, launch.metadata, hidden)) return false;
+    return key.add_caller(places) && add_arguments(key, recipe, launch);
   }
 
   bool add_arguments(Key &key, const Recipe &recipe, const Launch &launch) const {
-    Owned args(PySequence_Tuple(launch.args));
     auto each_of = [&](PyObject *positions, auto add) {
-      for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(positions); i++) {
-        PyObject *argument = PyTuple_GetItem(args.get(), PyLong_AsSsize_t(PyTuple_GET_ITEM(positions, i)));
-        if (!argument || !add(argument)) return false;
-      }
+      for (PyObject *position : items_of(positions))
+        if (size_t at = PyLong_AsSize_t(position); at >= launch.args.size() || !add(launch.args[at])) return false;
       return true;
     };
-    for (int axis = 0; axis < 3; axis++)
-      if (!key.add_value(PyTuple_GET_ITEM(launch.grid, axis))) return false;
-    return args && each_of(recipe.values, [&](PyObject *each) { return key.add_value(each); }) &&
+    for (PyObject *size : launch.grid)
+      if (!key.add_value(size)) return false;
+    return each_of(recipe.values, [&](PyObject *each) { return key.add_value(each); }) &&
            each_of(recipe.pointers, [&](PyObject *each) { return key.add_tensor(each, plain_types); });
   }
 
   bool add_declaration(Key &key, PyObject *metadata, PyObject *hidden) const {
     Owned values = metadata == Py_None ? nullptr : read_hidden(metadata, hidden);
     if (!values || !PyDict_CheckExact(values.get())) return false;
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(declared_names); i++) {
-      PyObject *value = PyDict_GetItem(values.get(), PyTuple_GET_ITEM(declared_names, i));
+    for (PyObject *name : items_of(declared_names)) {
+      PyObject *value = PyDict_GetItem(values.get(), name);
       if (!key.add_value(value ? value : Py_None)) return false;
     }
     return true;
@@ -104,6 +114,15 @@ struct Listener {
   }
 };
 
+PyObject *listen(PyObject *fields, Arguments args, Py_ssize_t count) {
+  if (count != 6 || !PyTuple_Check(args[1]))
+    return PyErr_Format(PyExc_TypeError, "a listener takes six arguments, and the second is a grid");
+  Owned arguments(PySequence_Tuple(args[4]));
+  if (!arguments) return nullptr;
+  return fields_of<Listener>(fields).listen(
+      {args[0], args[2], args[3], args[5], items_of(args[1]), items_of(arguments.get())});
+}
+
 // Stands in for the `__call__` that `intercept_launches` gives to a launcher.
 struct Launcher {
   PyObject *in_python, *original, *kernels, *listener_for;
@@ -115,15 +134,17 @@ struct Launcher {
     Owned listener = call(listener_for, args[STREAM]);
     if (!listener) return nullptr;
     if (listener.get() == Py_None) return PyObject_Vectorcall(original, args, count, nullptr);
-
-    Owned enqueue = call_for_later(original, args, args + count);
-    Owned grid = tuple_of(args + GRID, args + STREAM), rest = tuple_of(args + ARGUMENTS, args + count);
-    if (!enqueue || !grid || !rest) return nullptr;
-    return call(listener.get(), kernel.get(), grid.get(), args[STREAM], args[METADATA], rest.get(), enqueue.get())
-        .release();
+    if (!is_native(listener.get())) return PyObject_Vectorcall(in_python, args, count, nullptr);
+    Objects grid(args + GRID, args + STREAM), rest(args + ARGUMENTS, args + count), all(args, args + count);
+    return fields_of<Listener>(PyCFunction_GET_SELF(listener.get()))
+        .listen({kernel.get(), args[STREAM], args[METADATA], original, grid, rest, all});
   }
 
  private:
+  static bool is_native(PyObject *listener) {
+    return PyCFunction_Check(listener) && PyCFunction_GET_FUNCTION(listener) == reinterpret_cast<PyCFunction>(listen);
+  }
+
   // While Dynamo looks at every frame, only the Python function can keep it away from those that it calls.
   static bool is_plain(Arguments args, Py_ssize_t count) {
     if (count < ARGUMENTS || _PyInterpreterState_GetEvalFrameFunc(PyInterpreterState_Get()) != _PyEval_EvalFrameDefault)
@@ -162,12 +183,6 @@ struct Tagger {
     Py_RETURN_NONE;
   }
 };
-
-PyObject *listen(PyObject *fields, Arguments args, Py_ssize_t count) {
-  if (count != 6 || !PyTuple_Check(args[1]) || PyTuple_GET_SIZE(args[1]) != 3)
-    return PyErr_Format(PyExc_TypeError, "a listener takes six arguments, and the second is a grid");
-  return fields_of<Listener>(fields).listen({args[0], args[1], args[2], args[3], args[4], args[5]});
-}
 
 PyObject *launch(PyObject *fields, Arguments args, Py_ssize_t count) {
   return fields_of<Launcher>(fields).launch(args, count);
@@ -209,6 +224,7 @@ PyObject *bound_method(PyObject *module, PyObject *fields) {
 }
 
 PyMethodDef methods[] = {{"listener", bound<Listener, listen>, METH_O},
+                         {"shared_rows", SharedRows::new_capsule, METH_NOARGS},
                          {"keeper", bound<Keeper, keep>, METH_O},
                          {"launcher_method", bound_method<Launcher, launch>, METH_O},
                          {"noting_method", bound_method<Noting, note>, METH_O},

@@ -30,6 +30,7 @@ class Listener(NamedTuple):
     new_row: Callable[..., Any]
     seen: Callable[[Any], None]
     failed: Callable[[Any], None]
+    shared_rows: object
     plain_types: tuple[type, ...] = _PLAIN_TYPES
     declared_names: tuple[str, ...] = declared.NAMES
     keep_failure: Callable[..., None] = runtime.keep_failure
@@ -62,6 +63,9 @@ class LaunchPath:
     def listener(self, fields: Listener) -> runtime.Listener:
         listener: runtime.Listener = self._native.listener(fields)
         return listener
+
+    def new_shared_rows(self) -> object:
+        return self._native.shared_rows()
 
     def keeper(self, fields: Keeper) -> Repeat:
         keeper: Repeat = self._native.keeper(fields)

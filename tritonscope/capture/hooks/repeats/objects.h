@@ -3,6 +3,8 @@
 
 #include <Python.h>
 
+#include <c10/util/ArrayRef.h>
+
 #include <memory>
 
 #ifdef Py_GIL_DISABLED
@@ -18,14 +20,15 @@ using Owned = std::unique_ptr<PyObject, Release>;
 #define NAME(text) ([] { static PyObject *name = PyUnicode_InternFromString(text); return name; }())
 
 using Arguments = PyObject *const *;
+using Objects = c10::ArrayRef<PyObject *>;
 
 template <typename Fields>
 const Fields &fields_of(PyObject *tuple) {
   return *reinterpret_cast<const Fields *>(PySequence_Fast_ITEMS(tuple));
 }
 
-template <typename... Objects>
-Owned call(PyObject *function, Objects... objects) {
+template <typename... Each>
+Owned call(PyObject *function, Each... objects) {
   PyObject *args[] = {objects..., nullptr};
   return Owned(PyObject_Vectorcall(function, args, sizeof...(objects), nullptr));
 }
@@ -37,22 +40,16 @@ inline Owned attribute(const Owned &object, PyObject *name) {
 
 inline Owned shared(PyObject *object) { return Owned(Py_XNewRef(object)); }
 
-inline Owned tuple_of(Arguments first, Arguments last) {
-  Owned tuple(PyTuple_New(last - first));
-  for (Arguments each = first; tuple && each < last; each++) PyTuple_SET_ITEM(tuple.get(), each - first, Py_NewRef(*each));
+inline Objects items_of(PyObject *tuple) { return {PySequence_Fast_ITEMS(tuple), size_t(PyTuple_GET_SIZE(tuple))}; }
+
+inline Owned tuple_of(Objects items) {
+  Owned tuple(PyTuple_New(items.size()));
+  for (size_t i = 0; tuple && i < items.size(); i++) PyTuple_SET_ITEM(tuple.get(), i, Py_NewRef(items[i]));
   return tuple;
 }
 
-// Does what `functools.partial` does, for a call that takes no more arguments, in a fraction of its time.
-inline Owned call_for_later(PyObject *function, Arguments first, Arguments last) {
-  static PyMethodDef definition = {"later", [](PyObject *whole, PyObject *) {
-    Arguments items = PySequence_Fast_ITEMS(whole);
-    return PyObject_Vectorcall(items[0], items + 1, PyTuple_GET_SIZE(whole) - 1, nullptr);
-  }, METH_NOARGS};
-  Owned whole(PyTuple_New(1 + last - first));
-  if (!whole) return nullptr;
-  for (Py_ssize_t i = 0; i <= last - first; i++) PyTuple_SET_ITEM(whole.get(), i, Py_NewRef(i ? first[i - 1] : function));
-  return Owned(PyCFunction_New(&definition, whole.get()));
+inline Owned call_with(PyObject *function, Objects args) {
+  return Owned(PyObject_Vectorcall(function, args.data(), args.size(), nullptr));
 }
 
 // Takes the exception that is on its way, so that Python can be called, and puts it back unless that fails too.
