@@ -18,6 +18,7 @@ import workloads
 from tables import in_turn
 
 from tritonscope.capture.collectors.counting import late, twins
+from tritonscope.capture.launch.launch_key import keys_of
 from tritonscope.model.recording import Recording
 from tritonscope.model.schema import Tables
 from tritonscope.model.tags import Owner
@@ -100,6 +101,7 @@ def measure_static() -> pd.DataFrame:
 
 def _record(run: Callable[[], object], *, count: bool = True) -> pd.DataFrame:
     """Gives the launches, with `added_us`: all of our device work since the launch before."""
+    keys_of.cache_clear()  # An earlier profile's static counts would spare this one its twins.
     session = Session(
         Options.parse(trace=False, kernel=None, count=count, ceilings=None, scratch_mb=DEFAULT_SCRATCH_MB)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import tempfile
 from collections.abc import Callable
@@ -34,6 +35,12 @@ def start_tritonscope() -> Stop:
     return stop
 
 
+def start_after_torch() -> Stop:
+    """torch.profiler keeps CUPTI's callback once it has run, so ours has to tag work in a slower way."""
+    _run_torch_once()
+    return start_tritonscope()
+
+
 def start_proton(hook: str | None = "triton") -> Stop:
     """The hook is what gives it flops and bytes. It keeps only totals, so each launch gets the mean."""
     folder = tempfile.TemporaryDirectory()
@@ -62,9 +69,15 @@ def start_torch() -> Stop:
     return stop
 
 
+@functools.cache
+def _run_torch_once() -> None:
+    start_torch()()
+
+
 PROFILERS: dict[str, Callable[[], Stop]] = {
     "no profiler": start_nothing,
     "tritonscope": start_tritonscope,
+    "ours, after torch.profiler": start_after_torch,
     "Proton": start_proton,
     "Proton, no hook": lambda: start_proton(hook=None),
     "torch.profiler": start_torch,

@@ -11,7 +11,7 @@ import multiprocessing
 import os
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
 from contextlib import ExitStack
 from statistics import mean, median
@@ -21,7 +21,8 @@ from profilers import PROFILERS
 from tables import Targets, announce_device, in_turn, table
 
 OURS, PROTON, TORCH, BARE = "tritonscope", "Proton", "torch.profiler", "no profiler"
-PEERS = tuple(name for name in PROFILERS if name != BARE)
+PEERS = (OURS, PROTON, TORCH)
+FOR_HOST_COST = tuple(name for name in PROFILERS if name != BARE)
 HOST_LAUNCHES, TIMED_LAUNCHES = 2000, 20
 START_TARGET_S, STATIC_HOST_TARGET = 0.3, 0.7
 OTHER_HOST_TARGETS = {"launch_metadata": 1, "counts that depend on data": 2.5}
@@ -40,22 +41,24 @@ class Benchmark:
         print(f"The first start on a machine, which builds the native code, took {build_s:.1f} s.")
         (for_host_cost, for_durations), *_ = [each.result() for each in preparing]
         self._start_and_stop(for_host_cost[0])
-        headings = ["bare launch", *(f"added by {name}" for name in PEERS), "ours ÷ Proton"]
+        headings = ["bare launch", *(f"added by {name}" for name in FOR_HOST_COST), "ours ÷ Proton"]
         table("Host time, µs", headings, map(self._host, for_host_cost))
         table("Duration, µs", [*PEERS, "ours ÷ torch.profiler"], map(self._duration, for_durations))
         table("Tracing", ["scopes", "first profile, s", "later, s"], map(self._trace, for_durations))
 
-    def _interleave(self, workload: str, launches: int, rounds: int) -> dict[str, list[worker.Round]]:
-        results: dict[str, list[worker.Round]] = {name: [] for name in self._processes}
+    def _interleave(
+        self, names: Sequence[str], workload: str, launches: int, rounds: int
+    ) -> dict[str, list[worker.Round]]:
+        results: dict[str, list[worker.Round]] = {name: [] for name in names}
         for turn in range(rounds):
-            for name in in_turn(self._processes, turn):
+            for name in in_turn(results, turn):
                 results[name].append(
                     self._processes[name].submit(worker.measure, name, workload, launches).result()
                 )
         return results
 
     def _start_and_stop(self, workload: str) -> None:
-        results = self._interleave(workload, 20_000, 4)
+        results = self._interleave(PEERS, workload, 20_000, 4)
         rows = {
             "first start": [results[name][0].start_s for name in PEERS],
             "later starts": [median(each.start_s for each in results[name][1:]) for name in PEERS],
@@ -70,19 +73,19 @@ class Benchmark:
         table("Seconds", PEERS, ([name, *(f"{each:.3f}" for each in row)] for name, row in rows.items()))
 
     def _host(self, workload: str) -> list[str]:
-        results = self._interleave(workload, HOST_LAUNCHES, self._rounds)
+        results = self._interleave(list(PROFILERS), workload, HOST_LAUNCHES, self._rounds)
         bare = [each.host_us for each in results[BARE]]
         added = {
             name: median(each.host_us - own for each, own in zip(results[name], bare, strict=True))
-            for name in PEERS
+            for name in FOR_HOST_COST
         }
         ratio = added[OURS] / added[PROTON]
         target = OTHER_HOST_TARGETS.get(workload, STATIC_HOST_TARGET)
         self.targets.require(ratio <= target, f"{target} of what Proton adds, with {workload}")
-        return [workload, f"{median(bare):.1f}", *(f"{added[name]:.1f}" for name in PEERS), f"{ratio:.2f}"]
+        return [workload, f"{median(bare):.1f}", *(f"{each:.1f}" for each in added.values()), f"{ratio:.2f}"]
 
     def _duration(self, workload: str) -> list[str]:
-        results = self._interleave(workload, TIMED_LAUNCHES, self._rounds)
+        results = self._interleave(PEERS, workload, TIMED_LAUNCHES, self._rounds)
         us = {name: median(mean(each.durations_us) for each in results[name]) for name in PEERS}
         self.targets.require(
             abs(us[OURS] - us[TORCH]) <= max(0.02 * us[TORCH], 0.1), f"the duration of {workload}"

@@ -11,6 +11,7 @@ from matplotlib import pyplot
 from triton import _utils as triton_utils
 
 from tritonscope.capture import backend
+from tritonscope.capture.launch import launch_key
 
 HAS_GPU = torch.cuda.is_available()
 matplotlib.use("agg")
@@ -49,6 +50,7 @@ def pytest_runtest_setup(item):
 @pytest.fixture(autouse=True)
 def clean_slate():
     torch.manual_seed(0)
+    launch_key.keys_of.cache_clear()  # Else a test could get its counts from an earlier one.
     with torch.device("cuda" if HAS_GPU else "cpu"):
         yield
     backend.release()

@@ -1,6 +1,7 @@
 """What only a GPU shows of counting: real contention, real waits, streams, and device memory."""
 
 import threading
+from unittest import mock
 
 import pytest
 import torch
@@ -14,14 +15,28 @@ from tests.support.corpus import own_writes
 from tritonscope.capture.collectors.counting.scratch import Scratch
 from tritonscope.capture.collectors.counting.twins import kept_twins
 from tritonscope.gallery import kernels
+from tritonscope.hardware import memory
 
 pytestmark = pytest.mark.gpu
 
 
 def peak_scratch(run, **options):
-    torch.cuda.reset_peak_memory_stats()
-    before = torch.cuda.memory_allocated()
-    return only_launch(run, **options), torch.cuda.max_memory_allocated() - before
+    """Our memory comes straight from the driver, so torch's statistics would not show it."""
+    driver, held, totals = memory._driver(), {}, []
+
+    def allocate(address, size):
+        status = driver.allocate(address, size)
+        held[address._obj.value] = size.value
+        totals.append(sum(held.values()))
+        return status
+
+    def free(address):
+        held.pop(address.value, None)
+        return driver.free(address)
+
+    memory.give_back_all()
+    with mock.patch.object(memory, "_driver", return_value=driver._replace(allocate=allocate, free=free)):
+        return only_launch(run, **options), max(totals)
 
 
 def test_a_grid_may_be_a_tensor_on_the_device():
@@ -39,7 +54,7 @@ def test_scratch_follows_what_is_touched():
     indices = torch.arange(1024) * (1 << 22)
     row, scratch = peak_scratch(lambda: cases.gather[(1,)](table, indices, out, BLOCK=1024))
     assert (row["count_source"], row["bytes"]) == ("exact", 1024 * 32 + 8192 + 2048)
-    assert scratch < 8 << 20  # A map of the whole table would take 256 MiB.
+    assert scratch < (16 + 8) << 20  # The shelf takes 16 MiB. A map of the whole table would take 256.
 
 
 @pytest.mark.parametrize("scratch_mb", [8, 256])

@@ -38,6 +38,15 @@ def test_pinned_memory_takes_the_floor_away_unless_it_is_only_a_scalar():
     assert sorted(profile.kernels["floor_us"].isna()) == [False, False, True, True]
 
 
+def test_a_later_profile_has_the_same_counts_and_asks_again_where_a_tensor_is():
+    one, out, rows = torch.ones(1), torch.zeros(SIZE), []
+    for x in (torch.ones(SIZE), torch.ones(SIZE), pinned(SIZE), pinned(SIZE), torch.ones(SIZE)):
+        with ts.profile() as profile:
+            scale[(SIZE // 1024,)](x, one, out)
+        rows.append((profile.launches["bytes"].item(), profile.launches["floor_us"].isna().item()))
+    assert rows == [(8 * SIZE + 32, is_far) for is_far in (False, False, True, True, False)]
+
+
 def test_far_memory_is_found_in_tuples_and_descriptors_and_on_another_device():
     near, far = torch.ones(64, 64), pinned(64, 64)
     arguments = {"pair": (near, far), "tiles": TensorDescriptor.from_tensor(far, [16, 16]), "n": 3}

@@ -13,7 +13,7 @@ from tritonscope.capture.hooks.callers import Callers, Place
 from tritonscope.capture.hooks.captures import Capture, Node
 from tritonscope.capture.launch import declared
 from tritonscope.capture.launch.binary import Binary, binary_of
-from tritonscope.capture.launch.launch_key import LaunchKeys
+from tritonscope.capture.launch.launch_key import keys_of
 from tritonscope.capture.launch.spec import LaunchGroup, LaunchSpec, Repeat
 from tritonscope.capture.tags import Tags
 from tritonscope.capture.timers.cupti import CallTagging
@@ -30,8 +30,8 @@ class BinaryState:
     """The launches of one binary so far, in groups by their keys."""
 
     def __init__(self, binary: Binary, collectors: Sequence[Collector]) -> None:
-        keys = LaunchKeys(binary, {i for each in collectors for i in each.deciding(binary)})
-        self.binary, self.key, self.recipe = binary, keys.key, keys.recipe
+        self.keys = keys_of(binary, frozenset(i for each in collectors for i in each.deciding(binary)))
+        self.binary, self.recipe = binary, self.keys.recipe
         self.groups: dict[Hashable, LaunchGroup] = {}
 
 
@@ -81,10 +81,10 @@ class Observer:
             if state.binary.declares:
                 with self._tags.hidden():
                     declaration = declared.evaluate(runtime.read_metadata, kernel, metadata, grid, args)
-            key = state.key(grid, args)
+            key = state.keys.key(grid, args)
             if (group := state.groups.get(key)) is None:
                 met = met or time.perf_counter()
-                group = state.groups[key] = LaunchGroup(state.binary.call(grid, args))
+                group = state.groups[key] = LaunchGroup(state.keys.known(key, grid, args))
         except Exception as error:
             return self._uncounted(Call(kernel.name, kernel.name, grid), declaration, caller, error)
         if (site := self._sites.get((group, declaration, caller))) is None:
@@ -96,7 +96,7 @@ class Observer:
     def new_row(self, site: Site, args: Sequence[Any], stream: int, met: float | None = None) -> Launch:
         """Shows the collectors a launch. `met` is when our first look at its binary or its shape began."""
         group = site.group
-        launch = Launch(group.call, site.declared, self._new_tag(), caller=site.caller)
+        launch = Launch(group.known.call, site.declared, self._new_tag(), caller=site.caller)
         try:
             if site.on_repeat and site.on_repeat(launch, args, stream):
                 return launch
@@ -104,7 +104,7 @@ class Observer:
             for collector in self._collectors:
                 collector.on_launch(spec, launch)
         except Exception as error:
-            return self._uncounted(group.call, site.declared, site.caller, error)
+            return self._uncounted(launch.call, site.declared, site.caller, error)
         if group.shares_rows and not launch.perturbed:
             site.shared = launch
         site.on_repeat = None if launch.perturbed or launch.notes else group.on_repeat
@@ -138,8 +138,8 @@ class Observer:
     def _group_of(self, binary: Binary, grid: Grid, args: Sequence[Any]) -> LaunchGroup:
         if (state := self.states.get(binary.kernel)) is None:
             state = self.states[binary.kernel] = BinaryState(binary, self._collectors)
-        if (key := state.key(grid, args)) not in state.groups:
-            state.groups[key] = LaunchGroup(binary.call(grid, args))
+        if (key := state.keys.key(grid, args)) not in state.groups:
+            state.groups[key] = LaunchGroup(state.keys.known(key, grid, args))
         return state.groups[key]
 
     def _uncounted(self, call: Call, declaration: Declared, caller: Place | None, error: Exception) -> Launch:

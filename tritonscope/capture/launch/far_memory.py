@@ -18,6 +18,10 @@ def far_arguments(arguments: Mapping[str, Any], device: int) -> tuple[FarArgumen
     return tuple(each for name, value in arguments.items() for each in _far(name, value, device))
 
 
+def is_any_far(tensors: Iterable[Any], device: int) -> bool:
+    return any(_place(each, device) for each in tensors if hasattr(each, "data_ptr"))
+
+
 def require_reachable(values: Iterable[Any]) -> None:
     """Triton's launcher refuses a tensor in pageable memory. A twin gets bare addresses, and would fault."""
     for storage in filter(None, map(runtime.storage_of, values)):

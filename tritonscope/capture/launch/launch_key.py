@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import functools
+from collections import OrderedDict
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
 from tritonscope.capture.launch.binary import Binary, Pointer
+from tritonscope.capture.launch.far_memory import is_any_far
+from tritonscope.capture.launch.spec import Known
+from tritonscope.compat import compiler
 from tritonscope.compat.runtime import Grid
 from tritonscope.model.counts import SECTOR_BYTES
+
+_KEYS_KEPT = 16
 
 
 class Recipe(NamedTuple):
@@ -33,6 +40,19 @@ class LaunchKeys:
         values = tuple(i for position, i in enumerate(binary.passed) if position in deciding)
         is_plain = binary.is_flat and set(values).isdisjoint(pointers)
         self.recipe = Recipe(values, pointers, binary.declares) if is_plain else None
+        self._known: OrderedDict[Hashable, Known] = OrderedDict()
+
+    def known(self, key: Hashable, grid: Grid, args: Sequence[Any]) -> Known:
+        """Gives what is known of a key. The latest few are kept, so a cell that runs again costs less."""
+        if (known := self._known.get(key)) and not known.call.far:
+            # A plain key does not say which memory a tensor is in.
+            pointers = [args[i] for i in self.recipe.pointers] if self.recipe else ()
+            if not is_any_far(pointers, self._binary.device):
+                return known
+        known = self._known[key] = Known(self._binary.call(grid, args))
+        if len(self._known) > _KEYS_KEPT:
+            self._known.popitem(last=False)
+        return known
 
     def key(self, grid: Grid, args: Sequence[Any]) -> Hashable:
         if not (recipe := self.recipe):
@@ -68,6 +88,11 @@ class LaunchKeys:
                 parts.append(each.address - each.storage.start)
                 _place(each.storage.start, len(each.storage), spans, parts)
         return tuple(parts)
+
+
+@functools.lru_cache(compiler.KERNELS_KEPT)
+def keys_of(binary: Binary, deciding: frozenset[int]) -> LaunchKeys:
+    return LaunchKeys(binary, deciding)
 
 
 def _place(start: int, size: int, spans: list[tuple[int, int]], parts: list[Hashable]) -> None:

@@ -59,6 +59,8 @@ class CountCollector(Collector):
         twins = self._twins_to_run(spec.binary)
         if isinstance(twins, str):
             launch.notes.append(not_counted(twins))
+        elif counts := spec.group.known.static_counts:
+            launch.counts = counts
         elif twins.store_free.static:
             if spec.group not in self._static:
                 self._static[spec.group] = self._count_later(twins, spec)
@@ -93,7 +95,8 @@ class CountCollector(Collector):
                 del self._kept[launch]
         if why := self._out_of_bounds.get(launch):
             raise OutOfBounds(why)
-        if self._options.count or isinstance(twins := twins_of(spec.binary), str):
+        was_counted_now = self._options.count and not spec.group.known.static_counts
+        if was_counted_now or isinstance(twins := twins_of(spec.binary), str):
             return self._pending.get(launch)
         if twins.store_free.static:
             return self._count_later(twins, spec)
@@ -137,6 +140,10 @@ class CountCollector(Collector):
             else:
                 launch.notes.append(outcome)
             del self._pending[launch]
+        for group, tally in list(self._static.items()):
+            # What a launch touches outside its tensors could depend on where they are.
+            if isinstance(outcome := outcome_of(tally), Counts) and tally().stays_inside():
+                group.known.static_counts = outcome
         self._scratches.clear()
         self._keeping.clear()
 

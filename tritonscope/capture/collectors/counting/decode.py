@@ -65,6 +65,9 @@ class Tallied:
     def writes_outside(self) -> bool:
         return bool(self._flags[Flag.STRAY_WRITE])
 
+    def stays_inside(self) -> bool:
+        return not (self.twin.paged or self.reads_outside() or self.writes_outside())
+
     def read(self) -> Counts:
         counts, flags = self._fetch()
         require_sound(self.twin, flags)
