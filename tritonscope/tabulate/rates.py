@@ -66,7 +66,7 @@ def with_rates(launches: pd.DataFrame, work: pd.DataFrame, ceilings: Ceilings | 
             schema.LAUNCHES,
             floor_us=floor,
             roof_fraction=floor / duration,
-            bound=pd.Categorical.from_codes(codes, pd.Index(["memory", "compute"])),
+            bound=pd.Series(pd.Categorical.from_codes(codes, pd.Index(["memory", "compute"])), floor.index),
         )
     return table
 
