@@ -72,9 +72,22 @@ def test_a_launch_that_leaves_its_tensors_is_counted_each_time(device, twins_run
 def test_only_the_latest_keys_are_kept(device, monkeypatch, twins_run):
     monkeypatch.setattr(launch_key, "_KEYS_KEPT", 2)
     kernel = fresh(cases.early_return)
-    profiled(kernel, 2, 3, 4)
-    profiled(kernel, 4, 3, 2)
-    assert len(twins_run) == 4
+    for _ in range(2):
+        profiled(kernel, 2, 3, 4)
+    assert len(twins_run) == 3 + 1
+
+
+def test_a_larger_budget_gives_the_programs_that_a_smaller_one_could_not(device):
+    kernel, x = fresh(cases.early_return), torch.zeros(256)
+
+    def programs(scratch_mb):
+        with ts.profile(scratch_mb=scratch_mb) as profile:
+            kernel[(9000,)](x, x, 2, BLOCK=128)
+        return profile.programs(0)
+
+    with pytest.raises(ts.TritonscopeError, match="raise scratch_mb"):
+        programs(1)
+    assert len(programs(256)) == 9000
 
 
 def test_a_launch_with_known_counts_is_still_surveyed_before_it_is_traced(monkeypatch, twins_run):

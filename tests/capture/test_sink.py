@@ -72,7 +72,8 @@ class Library:
         self.cuptiActivityPushExternalCorrelationId = self.cuptiActivityPopExternalCorrelationId = function(
             id
         )
-        self._name, self.subscriber, self.kinds, self.refused_kind = "libc.so.6", None, set(), None
+        self._name, self._handle = "libc.so.6", object()
+        self.subscriber, self.kinds, self.refused_kind = None, set(), None
 
     def __getattr__(self, name):
         return lambda *_: 0
@@ -192,6 +193,17 @@ def test_another_subscriber_keeps_its_place_and_cuptis_own_tags_serve(library):
     assert timer.push.func is library.cuptiActivityPushExternalCorrelationId
     timer.stop()
     assert (library.subscriber, library.kinds) == ("torch.profiler", set())
+
+
+def test_the_next_timer_frees_what_an_interrupt_in_a_start_left_behind(library):
+    timers = []
+    lines = lines_of(lambda: timers.append(cupti.CuptiTimer()))
+    timers[0].stop()
+    assert "capture/cupti/tagging.py" in dict(lines)
+    for line in lines:
+        interrupt_at(line, cupti.CuptiTimer)
+        cupti.CuptiTimer().stop()
+        assert (library.subscriber, library.kinds) == (None, set()), line
 
 
 def test_a_start_that_fails_leaves_cupti_free(library):

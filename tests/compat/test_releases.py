@@ -52,6 +52,14 @@ def test_torchs_cupti_monitor_gets_the_records_from_its_start(device, monkeypatc
     assert runtime.other_profiler() == torch_tracing.MONITOR
 
 
+@pytest.mark.parametrize(("module", "name"), MONITORS.items())
+def test_torchs_graph_annotations_get_cuptis_callback(device, monkeypatch, module, name):
+    monitor = type(name, (), {"register_callback_handler": lambda self, domain: domain})
+    monkeypatch.setitem(sys.modules, module, types.SimpleNamespace(**{name: monitor}))
+    with pytest.warns(ts.TritonscopeWarning, match="CUPTI monitor started inside"), ts.profile():
+        assert monitor().register_callback_handler(3) == 3
+
+
 def test_a_graph_that_torch_annotates_keeps_its_counts(device):
     x = torch.zeros(128)
     ts.watch_graphs()

@@ -140,7 +140,9 @@ def test_after_an_interrupt_at_any_line_of_cuptis_timer_the_next_profile_is_whol
         return profile
 
     cell()
-    lines = [each for each in lines_of(cell) if each[0] == "capture/timers/cupti.py"]
+    lines = [
+        each for each in lines_of(cell) if each[0].startswith(("capture/timers/cupti", "capture/cupti/"))
+    ]
     assert len(lines) > 20
     for line in lines:
         interrupt_at(line, cell)

@@ -26,13 +26,19 @@ def work():
     for _ in range(3):
         cases.ragged_sums[(2,)](values, lengths, out, BLOCK=64)
 work()
-for path in sys.argv[1:]:
-    with ts.profile() as profile:
-        work()
-    profile.save(path)
+def torchs():
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as theirs:
         work()
     print("torch saw", sum(each.name == "ragged_sums" for each in theirs.events()))
+def ours(path):
+    with ts.profile() as profile:
+        work()
+    profile.save(path)
+ours(sys.argv[1])
+with ts.profile():
+    torchs()
+ours(sys.argv[2])
+torchs()
 """
 
 
@@ -40,7 +46,7 @@ def test_rows_are_the_same_once_torchs_profiler_has_taken_the_callback(tmp_path)
     paths = [tmp_path / "before.tscope", tmp_path / "after.tscope"]
     command = [sys.executable, "-W", "ignore", "-c", BEFORE_AND_AFTER_TORCHS_PROFILER, *paths]
     printed = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True, timeout=120)
-    assert printed.splitlines() == ["by callback", "torch saw 3", "torch saw 3"]
+    assert printed.splitlines() == ["by callback", "by callback", "torch saw 3", "torch saw 3"]
 
     columns = ["kernel", "origin", "operator", "module", "phase", "bytes"]
     before, after = (ts.load(path).launches[columns] for path in paths)

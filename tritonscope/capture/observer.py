@@ -132,6 +132,8 @@ class Observer:
         return graph
 
     def forget(self) -> None:
+        for state in list(self.states.values()):
+            state.keys.keep_only_the_latest()
         for held in (self.states, self.by_native_key, self._sites, self._graphs, self._nodes):
             held.clear()
 

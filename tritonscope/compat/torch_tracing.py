@@ -35,17 +35,20 @@ def monitor_is_running() -> bool:
 
 
 def before_the_monitor(patches: Patches, give_way: Callable[[str], None]) -> None:
-    """Calls `give_way` with the monitor's name whenever that is about to start."""
+    """Calls `give_way` with the monitor's name whenever that is about to start, or to subscribe to CUPTI."""
+
+    def announced(method: Callable[..., Any]) -> Callable[..., Any]:
+        def after_giving_way(*args: Any, **kwargs: Any) -> Any:
+            give_way(MONITOR)
+            return method(*args, **kwargs)
+
+        return after_giving_way
 
     def patch(name: str, module: ModuleType) -> None:
         monitors = getattr(module, name)
-        start = monitors.start
-
-        def announced(*args: Any, **kwargs: Any) -> Any:
-            give_way(MONITOR)
-            return start(*args, **kwargs)
-
-        patches.set(monitors, "start", announced)
+        for method in ("start", "register_callback_handler"):
+            if hasattr(monitors, method):
+                patches.set(monitors, method, announced(getattr(monitors, method)))
 
     for module, name in {_FIRST_MONITOR: "CuptiMonitor", **_SUBSCRIBERS}.items():
         when_imported(patches, module, functools.partial(patch, name))

@@ -121,6 +121,14 @@ static uint8_t *new_buffer(void) {
   return buffer;
 }
 
+static void take_back(uint8_t *buffer) {
+  if (!spare) {
+    memset(buffer, 0, BUFFER_BYTES);
+    buffer = atomic_exchange(&spare, buffer); /* Another thread may have put one there meanwhile. */
+  }
+  free(buffer);
+}
+
 /* CUPTI asks inside a launch, so one buffer is kept ready. */
 void sink_buffer_requested(uint8_t **buffer, size_t *size, size_t *max_records) {
   if (!(*buffer = atomic_exchange(&spare, NULL))) *buffer = new_buffer();
@@ -139,7 +147,7 @@ void sink_buffer_completed(void *context, uint32_t stream, uint8_t *buffer, size
     keep(current, (has_more ? (const uint8_t *)record : buffer + valid) - (const uint8_t *)current);
   }
   /* A buffer of another size was handed out by another profiler, which frees it. */
-  if (size == BUFFER_BYTES) free(spare ? buffer : atomic_exchange(&spare, memset(buffer, 0, size)));
+  if (size == BUFFER_BYTES) take_back(buffer);
 }
 
 static uint64_t read_clock(clockid_t which) {

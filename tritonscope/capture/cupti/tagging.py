@@ -7,6 +7,7 @@ subscriber once it has run. Then CUPTI's own records of each call serve.
 from __future__ import annotations
 
 import ctypes
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -28,16 +29,20 @@ DRIVER_QUERIES = {
 }
 RUNTIME_QUERIES = {"cudaGetLastError_v3020": 10, "cudaGetDevice_v3020": 17}
 
+# Our subscription to each copy of CUPTI. One that an interrupt left behind would keep other profilers out.
+_subscribers: defaultdict[int, ctypes.c_void_p] = defaultdict(ctypes.c_void_p)
+
 
 class Tagging:
     """Tags work from `start` until `stop`, which may be repeated and may follow a start that failed."""
 
     def __init__(self, cupti: ctypes.CDLL) -> None:
-        self._cupti, self._subscriber = cupti, ctypes.c_void_p()
+        self._cupti, self._subscriber = cupti, _subscribers[cupti._handle]
 
     def start(self, call: Callable[..., None]) -> tuple[Any, Any]:
         """Gives the C functions that push and pop a tag. `call` calls CUPTI, and raises if that fails."""
         cupti, ours = self._cupti, sink.library()
+        self.stop()
         # A push and a pop are too short to be worth releasing the GIL for.
         if cupti.cuptiSubscribe(ctypes.byref(self._subscriber), ours.sink_api_called, None):
             self._by_records(call)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections import OrderedDict
 from collections.abc import Collection, Hashable, Sequence
 from typing import Any, NamedTuple
 
@@ -40,19 +39,18 @@ class LaunchKeys:
         values = tuple(i for position, i in enumerate(binary.passed) if position in deciding)
         is_plain = binary.is_flat and set(values).isdisjoint(pointers)
         self.recipe = Recipe(values, pointers, binary.declares) if is_plain else None
-        self._known: OrderedDict[Hashable, Known] = OrderedDict()
+        self._known: dict[Hashable, Known] = {}
 
     def known(self, key: Hashable, grid: Grid, args: Sequence[Any]) -> Known:
-        """Gives what is known of a key. The latest few are kept, so a cell that runs again costs less."""
-        if (known := self._known.get(key)) and not known.call.far:
-            # A plain key does not say which memory a tensor is in.
-            pointers = [args[i] for i in self.recipe.pointers] if self.recipe else ()
-            if not is_any_far(pointers, self._binary.device):
-                return known
-        known = self._known[key] = Known(self._binary.call(grid, args))
-        if len(self._known) > _KEYS_KEPT:
-            self._known.popitem(last=False)
+        """Gives what is known of a key, perhaps from an earlier profile, so that a rerun costs less."""
+        known = self._known.pop(key, None)
+        if not known or known.call.far or self._hides_far_memory(args):
+            known = Known(self._binary.call(grid, args))
+        self._known[key] = known
         return known
+
+    def keep_only_the_latest(self) -> None:
+        self._known = dict(list(self._known.items())[-_KEYS_KEPT:])
 
     def key(self, grid: Grid, args: Sequence[Any]) -> Hashable:
         if not (recipe := self.recipe):
@@ -76,6 +74,11 @@ class LaunchKeys:
         except AttributeError:  # A pointer that is not a tensor.
             return self._general_key(grid, args)
         return tuple(parts)
+
+    def _hides_far_memory(self, args: Sequence[Any]) -> bool:
+        """A key from a recipe does not say which memory a tensor is in. The general key does."""
+        pointers = self.recipe.pointers if self.recipe else ()
+        return is_any_far([args[i] for i in pointers], self._binary.device)
 
     def _general_key(self, grid: Grid, args: Sequence[Any]) -> Hashable:
         arguments = self._binary.arguments(args)

@@ -95,8 +95,9 @@ class CountCollector(Collector):
                 del self._kept[launch]
         if why := self._out_of_bounds.get(launch):
             raise OutOfBounds(why)
-        was_counted_now = self._options.count and not spec.group.known.static_counts
-        if was_counted_now or isinstance(twins := twins_of(spec.binary), str):
+        # Counts from an earlier profile come with no tally.
+        has_own_tally = self._options.count and not spec.group.known.static_counts
+        if has_own_tally or isinstance(twins := twins_of(spec.binary), str):
             return self._pending.get(launch)
         if twins.store_free.static:
             return self._count_later(twins, spec)
@@ -141,8 +142,7 @@ class CountCollector(Collector):
                 launch.notes.append(outcome)
             del self._pending[launch]
         for group, tally in list(self._static.items()):
-            # What a launch touches outside its tensors could depend on where they are.
-            if isinstance(outcome := outcome_of(tally), Counts) and tally().stays_inside():
+            if isinstance(outcome := outcome_of(tally), Counts) and tally().holds_for_later_profiles():
                 group.known.static_counts = outcome
         self._scratches.clear()
         self._keeping.clear()

@@ -65,8 +65,10 @@ class Tallied:
     def writes_outside(self) -> bool:
         return bool(self._flags[Flag.STRAY_WRITE])
 
-    def stays_inside(self) -> bool:
-        return not (self.twin.paged or self.reads_outside() or self.writes_outside())
+    def holds_for_later_profiles(self) -> bool:
+        """It does not if it could depend on where the tensors are, or a larger budget would give more."""
+        leaves_its_tensors = self.twin.paged or self.reads_outside() or self.writes_outside()
+        return not leaves_its_tensors and self.read().program_runs is not None
 
     def read(self) -> Counts:
         counts, flags = self._fetch()

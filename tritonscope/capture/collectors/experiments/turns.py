@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import pandas as pd
 
+from tritonscope import interrupts
 from tritonscope.capture.collectors.experiments.budget import TimeBudget
 from tritonscope.capture.launch.snapshot import PrivateLaunch
 from tritonscope.capture.timers.select import Timing
@@ -72,8 +73,10 @@ class Turns:
         """Gives microseconds, with a row for each round and a column for each variant."""
         order, stream, symbol = list(variants), runtime.current_stream(), self._launch.call.symbol
         turns: list[tuple[int, int]] = []
-        timer = Timing(Recording()).timer
+        timer = None
         try:
+            with interrupts.deferred():
+                timer = Timing(Recording()).timer
             # Round 0 is not counted: the device has been idle, and a binary's first launch is slow.
             for round_ in range(rounds + 1):
                 self._random.shuffle(order)
@@ -87,7 +90,9 @@ class Turns:
                 if round_ and budget.is_spent:
                     break
         finally:
-            activities, _ = timer.stop()
+            with interrupts.deferred():
+                if timer:
+                    activities, _ = timer.stop()
         kernels = activities[activities["threads"].fillna(1) > 0]  # A launcher may also enqueue copies.
         by_tag = ((kernels["end"] - kernels["start"]) / 1e3).groupby(kernels["tag"]).sum()
         times = by_tag.reindex(range(1, len(turns) + 1)).astype(float)

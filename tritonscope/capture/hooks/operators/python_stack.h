@@ -123,6 +123,7 @@ class PythonStack {
     Py_XINCREF(first);
     for (Frame frame(first); frame && frame.get() != until; frame.reset(PyFrame_GetBack(frame.get()))) {
       Code &code = code_of(frame.get());
+      bool is_top_level = code.is_top_level;  // The first branch calls Python, after which `code` may have moved.
       if (code.role == MODULE_CALL && !is_counted) {
         if (!innermost) innermost = self_of(frame.get());
         if (!(is_counted = was_seen(frame.get()))) entered.push_back(self_of(frame.get()));
@@ -135,7 +136,7 @@ class PythonStack {
       } else if ((code.role == OPTIMIZER || code.role == AUTOGRAD) && !innermost && sight.under == USER) {
         sight.under = code.role;
       }
-      if (sight.caller != NONE && (is_counted || code.is_top_level)) break;
+      if (sight.caller != NONE && (is_counted || is_top_level)) break;
     }
     for (auto module = entered.rbegin(); module != entered.rend(); ++module)
       if (int id = *module ? modules.find(module->get()) : NONE; id != NONE) modules.all[id].calls++;
