@@ -9,6 +9,7 @@ from tests.support import cases
 from tests.support.standin import column, fresh
 from tests.support.tracing_machine import TracingStandIn
 from tritonscope.capture.collectors.counting.run import LaunchCounter
+from tritonscope.capture.hooks import callers
 from tritonscope.capture.launch import far_memory, launch_key
 
 pytestmark = pytest.mark.no_gpu
@@ -67,6 +68,16 @@ def test_a_launch_that_leaves_its_tensors_is_counted_each_time(device, twins_run
             kernel[(1,)](torch.from_dlpack(torch.zeros(1 << 16)[:16]), torch.zeros(16), 1024, BLOCK=16)
         runs.append(len(twins_run))
     assert 0 < runs[0] < runs[1]
+
+
+def test_calling_lines_are_remembered_up_to_a_limit(device, monkeypatch):
+    kernel, learnt = fresh(cases.early_return), callers.remembering_callers()
+    lines = [column(profiled(kernel, 2), "caller_line") for _ in range(2)]
+    assert callers.remembering_callers() is learnt
+    monkeypatch.setattr(callers, "_MOST_LEARNT", 0)
+    lines.append(column(profiled(kernel, 2), "caller_line"))
+    assert callers.remembering_callers() is not learnt
+    assert lines == [[profiled.__code__.co_firstlineno + 3]] * 3
 
 
 def test_only_the_latest_keys_are_kept(device, monkeypatch, twins_run):

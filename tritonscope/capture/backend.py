@@ -107,10 +107,12 @@ def start_recorder(options: Options) -> Recorder:
         from tritonscope.capture.interpreter.recorder import InterpreterRecorder
 
         return InterpreterRecorder(options)
-    from tritonscope.capture.collectors.counters.reader import require_metrics
+    if options.counters:
+        from tritonscope.capture.collectors.counters.reader import require_metrics
+
+        require_metrics(options.counters)  # This resets CUPTI, so it comes before the timer starts.
     from tritonscope.capture.recorder import GpuRecorder
 
-    require_metrics(options.counters or ())  # This resets CUPTI, so it comes before the timer starts.
     return GpuRecorder(options)
 
 

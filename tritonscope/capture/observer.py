@@ -9,7 +9,7 @@ from typing import Any
 
 from tritonscope.capture.collectors.base import Collector
 from tritonscope.capture.collectors.replay import WatchedGraph
-from tritonscope.capture.hooks.callers import Callers, Place
+from tritonscope.capture.hooks.callers import Place, remembering_callers
 from tritonscope.capture.hooks.captures import Capture, Node
 from tritonscope.capture.launch import declared
 from tritonscope.capture.launch.binary import Binary, binary_of
@@ -54,7 +54,7 @@ class Observer:
     def __init__(self, tags: Tags, collectors: Sequence[Collector]) -> None:
         self._tags, self._collectors = tags, collectors
         self._new_tag = tags.table.maker(Owner.LAUNCH)
-        self.callers = Callers()
+        self.callers = remembering_callers()
         self.states: dict[Any, BinaryState] = {}
         self.by_native_key: dict[bytes, Site] = {}
         self._sites: dict[tuple[LaunchGroup, Declared, Place | None], Site] = {}

@@ -12,7 +12,6 @@ from typing import Any
 
 from triton._C.libtriton import passes, proton
 from triton.backends import backends
-from triton.compiler.code_generator import CodeGenerator
 from triton.language import constexpr
 
 from tritonscope.compat.patches import Patches
@@ -76,6 +75,8 @@ def no_static_prints() -> Iterator[None]:
 
     def quiet(original: Callable[..., Any]) -> Callable[..., Any]:
         return lambda *args: constexpr(None) if threading.get_ident() == thread else original(*args)
+
+    from triton.compiler.code_generator import CodeGenerator  # Triton too imports it only to compile.
 
     with _changing, Patches() as patches:
         functions = CodeGenerator.statically_implemented_functions

@@ -10,6 +10,7 @@ from types import CodeType, FrameType
 
 _PACKAGES = ("triton", "torch", "tritonscope")
 _GALLERY = os.path.join("tritonscope", "gallery")
+_MOST_LEARNT = 20_000
 
 Place = tuple[str, int]
 
@@ -41,6 +42,16 @@ class Callers:
         places = self.places.setdefault(id(code), None if _passes_it_on(code.co_filename) else {})
         if places is not None:
             places[frame.f_lasti] = (code.co_filename, frame.f_lineno)
+
+
+def remembering_callers() -> Callers:
+    """Gives those of the earlier profiles, until they hold too much code alive."""
+    if len(_callers()._codes) > _MOST_LEARNT:
+        _callers.cache_clear()
+    return _callers()
+
+
+_callers = functools.cache(Callers)
 
 
 @functools.lru_cache(1024)

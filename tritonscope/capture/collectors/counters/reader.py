@@ -117,8 +117,6 @@ def require_access() -> None:
 
 def require_metrics(names: Sequence[str]) -> None:
     """Raises `OptionError` for metrics that the current device lacks."""
-    if not names:
-        return
     try:
         with InterruptHold(), connected() as cupti, opened_chip(cupti) as chip:
             offered = chip.offered(names)
