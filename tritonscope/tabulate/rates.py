@@ -61,14 +61,12 @@ def with_rates(launches: pd.DataFrame, work: pd.DataFrame, ceilings: Ceilings | 
         compute_us = _compute_us(launches, work, ceilings)
         floor = pd.Series(np.maximum(memory_us, compute_us)).mask(_is_far(launches))
         codes = np.where(floor > 0, compute_us > memory_us, -1)
-        table = schema.assign(
-            table,
-            schema.LAUNCHES,
+        table = table.assign(
             floor_us=floor,
             roof_fraction=floor / duration,
-            bound=pd.Series(pd.Categorical.from_codes(codes, pd.Index(["memory", "compute"])), floor.index),
+            bound=pd.Categorical.from_codes(codes, pd.Index(["memory", "compute"])),
         )
-    return table
+    return schema.conform(table, schema.LAUNCHES)
 
 
 def _counted_us(launches: pd.DataFrame) -> pd.Series:
