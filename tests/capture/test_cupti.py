@@ -7,18 +7,16 @@ import ctypes
 import os
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
-import triton
 
+from tests.support.cupti_headers import TRITONS, header_folders, release_of
 from tritonscope.capture.cupti import sink, tagging
 from tritonscope.capture.cupti.symbols import demangle
 from tritonscope.capture.timers import cupti
 from tritonscope.compat import shared_cupti
 
-TRITONS = Path(triton.__file__).parent / "backends" / "nvidia" / "include"
 SINK = Path(sink.__file__).with_suffix(".c")
 
 PLACE = "deviceId streamId correlationId graphId graphNodeId start end"
@@ -56,17 +54,9 @@ PARAMETERS = {
 }
 
 
-def release(folder):
-    """The API's version counted up from 1 until CUDA 13, and has been the release's since."""
-    version = int(re.search(r"define CUPTI_API_VERSION (\d+)", (folder / "cupti_version.h").read_text())[1])
-    return version // 10_000 or 12
-
-
 @pytest.fixture(params=[12, 13], ids="CUPTI {}".format)
 def folders(request):
-    wheels = [each.parent for entry in sys.path for each in Path(entry).glob("nvidia/*/include/cupti.h")]
-    found = [folder for folder in dict.fromkeys([TRITONS, *wheels]) if release(folder) == request.param]
-    return found or pytest.skip(f"needs the headers of CUPTI {request.param}: pip install nvidia-cuda-cupti")
+    return header_folders(request.param)
 
 
 def false_claims(folder, claims):
@@ -132,7 +122,7 @@ def test_constants_have_the_values_that_are_passed(folders):
     claims.append("BUFFER_BYTES % ACTIVITY_RECORD_ALIGNMENT == 0")
     assert len(copies) == 10
     for folder in folders:
-        known = [each for each in claims if release(folder) >= 13 or "cuCtxGetDevice_v2" not in each]
+        known = [each for each in claims if release_of(folder) >= 13 or "cuCtxGetDevice_v2" not in each]
         assert false_claims(folder, known) == [], folder
 
 

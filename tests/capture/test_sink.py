@@ -60,6 +60,12 @@ def records(tmp_path_factory):
     return dict(zip(RECORDS, map(bytes.fromhex, lines), strict=True))
 
 
+def requested_buffer():
+    buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
+    sink.library().sink_buffer_requested(*map(ctypes.byref, (buffer, size, ctypes.c_size_t())))
+    return buffer, size
+
+
 class Library:
     """Plays CUPTI's part: it asks the sink for a buffer, fills it, and walks it for the sink."""
 
@@ -110,15 +116,14 @@ class Library:
         self.flushes.append(flag)
 
     def deliver(self, *records):
-        ours, buffer, size = sink.library(), ctypes.c_void_p(), ctypes.c_size_t()
-        ours.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
+        buffer, size = requested_buffer()
         valid = 0
         for record in records:
             self.starts.append(buffer.value + valid)
             ctypes.memmove(self.starts[-1], record, len(record))
             valid += len(record)
         self.starts.reverse()
-        ours.sink_buffer_completed(None, 0, buffer, size, ctypes.c_size_t(valid))
+        sink.library().sink_buffer_completed(None, 0, buffer, size, ctypes.c_size_t(valid))
         return buffer.value
 
     def _next_record(self, buffer, valid, record):
@@ -214,11 +219,10 @@ def test_a_start_that_fails_leaves_cupti_free(library):
 
 
 def test_buffers_are_zero_and_cupti_is_told_so_only_while_they_are_ours(library):
-    timer, ours, libc = cupti.CuptiTimer(), sink.library(), ctypes.CDLL(None)
+    timer, libc = cupti.CuptiTimer(), ctypes.CDLL(None)
     assert library.trusts_zeros
     for _ in range(3):
-        buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
-        ours.sink_buffer_requested(ctypes.byref(buffer), ctypes.byref(size), ctypes.byref(ctypes.c_size_t()))
+        buffer, size = requested_buffer()
         assert ctypes.string_at(buffer, size.value) == bytes(size.value)
         ctypes.memset(buffer, 0xFF, size.value)
         libc.free(buffer)  # Proton does this with any buffer that it is handed.
@@ -229,8 +233,7 @@ def test_buffers_are_zero_and_cupti_is_told_so_only_while_they_are_ours(library)
 def test_a_buffer_that_is_used_again_is_zero_again(library, records):
     timer = cupti.CuptiTimer()
     first = library.deliver(*[records["kernel"]] * 3)
-    buffer, size = ctypes.c_void_p(), ctypes.c_size_t()
-    sink.library().sink_buffer_requested(*map(ctypes.byref, (buffer, size, ctypes.c_size_t())))
+    buffer, size = requested_buffer()
     assert (buffer.value, ctypes.string_at(buffer, size.value)) == (first, bytes(size.value))
     ctypes.CDLL(None).free(buffer)
     assert len(timer.stop()[0]) == 3

@@ -17,7 +17,7 @@ TRITONS = Path(triton.__file__).parent / "backends" / "nvidia" / "include"
 def header_folders(release):
     """Skips the test if that release's headers are not installed."""
     wheels = [each.parent for entry in sys.path for each in Path(entry).glob("nvidia/*/include/cupti.h")]
-    found = [folder for folder in dict.fromkeys([TRITONS, *wheels]) if _release(folder) == release]
+    found = [folder for folder in dict.fromkeys([TRITONS, *wheels]) if release_of(folder) == release]
     return found or pytest.skip(f"needs the headers of CUPTI {release}: pip install nvidia-cuda-cupti")
 
 
@@ -31,7 +31,7 @@ def false_claims(folder, headers, claims):
     return [line for line in errors.splitlines() if "error" in line]
 
 
-def _release(folder):
+def release_of(folder):
     """The API's version counted up from 1 until CUDA 13, and has been the release's since."""
     version = int(re.search(r"define CUPTI_API_VERSION (\d+)", (folder / "cupti_version.h").read_text())[1])
     return version // 10_000 or 12

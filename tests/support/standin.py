@@ -25,7 +25,7 @@ from tritonscope.capture.collectors.counting import collector as counting
 from tritonscope.capture.collectors.counting import twins
 from tritonscope.capture.cupti import sink
 from tritonscope.capture.hooks import dispatch, graphs
-from tritonscope.capture.launch import binary, launch_key
+from tritonscope.capture.launch import binary
 from tritonscope.capture.timers import select
 from tritonscope.capture.timers.base import NUMBERS, Timer, activity_table
 from tritonscope.compat import backends, launchers, runtime
@@ -215,7 +215,6 @@ class StandIn:
         """What is cached for the process belongs to one driver."""
         graphs.watcher.turn(False)
         binary.binary_of.cache_clear()
-        launch_key.keys_of.cache_clear()
         twins.kept_twins.cache_clear()
         twins.tally_kernel.cache_clear()
 

@@ -34,6 +34,10 @@ class BinaryState:
         self.binary, self.recipe = binary, self.keys.recipe
         self.groups: dict[Hashable, LaunchGroup] = {}
 
+    def new_group(self, key: Hashable, grid: Grid, args: Sequence[Any]) -> LaunchGroup:
+        group = self.groups[key] = LaunchGroup(self.keys.known(key, grid, args))
+        return group
+
 
 @dataclass(eq=False, slots=True)
 class Site:
@@ -84,7 +88,7 @@ class Observer:
             key = state.keys.key(grid, args)
             if (group := state.groups.get(key)) is None:
                 met = met or time.perf_counter()
-                group = state.groups[key] = LaunchGroup(state.keys.known(key, grid, args))
+                group = state.new_group(key, grid, args)
         except Exception as error:
             return self._uncounted(Call(kernel.name, kernel.name, grid), declaration, caller, error)
         if (site := self._sites.get((group, declaration, caller))) is None:
@@ -140,9 +144,8 @@ class Observer:
     def _group_of(self, binary: Binary, grid: Grid, args: Sequence[Any]) -> LaunchGroup:
         if (state := self.states.get(binary.kernel)) is None:
             state = self.states[binary.kernel] = BinaryState(binary, self._collectors)
-        if (key := state.keys.key(grid, args)) not in state.groups:
-            state.groups[key] = LaunchGroup(state.keys.known(key, grid, args))
-        return state.groups[key]
+        key = state.keys.key(grid, args)
+        return state.groups.get(key) or state.new_group(key, grid, args)
 
     def _uncounted(self, call: Call, declaration: Declared, caller: Place | None, error: Exception) -> Launch:
         return Launch(call, declaration, self._new_tag(), notes=[not_counted(reason(error))], caller=caller)

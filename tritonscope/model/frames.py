@@ -11,6 +11,8 @@ import pandas as pd
 from numpy.typing import NDArray
 from pandas.api.extensions import ExtensionArray
 
+from tritonscope.model.notes import Code
+
 Record = dict[Any, Any]
 
 _FEW_CATEGORIES = 1000
@@ -24,6 +26,12 @@ def records(table: pd.DataFrame) -> list[Record]:
 def zipped(columns: Mapping[Any, Iterable[Any]]) -> list[Record]:
     """Turns columns of one length into rows."""
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def has_code(table: pd.DataFrame, code: Code) -> pd.Series:
+    """Marks the rows that have a note with this code."""
+    codes = table["note_codes"]
+    return codes.isin([each for each in codes.cat.categories if code.is_in(each)])
 
 
 def group_numbers(table: pd.DataFrame, columns: Iterable[str]) -> NDArray[np.intp]:

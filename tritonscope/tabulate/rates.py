@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tritonscope.model import schema
 from tritonscope.model.ceilings import Ceilings
 from tritonscope.model.device import Device
+from tritonscope.model.frames import has_code
 from tritonscope.model.notes import Code
 from tritonscope.model.overlap import working_us
 from tritonscope.tabulate.modelled import counted_us
@@ -125,9 +126,7 @@ def _is_far(launches: pd.DataFrame) -> NDArray[np.bool_]:
     """Marks the launches that reach host or peer memory, of which DRAM's rate says nothing."""
     if "note_codes" not in launches:
         return np.zeros(len(launches), bool)
-    places, distinct = launches["note_codes"].array.factorize(use_na_sentinel=False)
-    is_far = np.array([Code.FAR_MEMORY.is_in(each) for each in distinct], bool)
-    return np.asarray(is_far[places])
+    return has_code(launches, Code.FAR_MEMORY).to_numpy(bool)
 
 
 def _compute_us(launches: pd.DataFrame, work: pd.DataFrame, ceilings: Ceilings) -> pd.Series:

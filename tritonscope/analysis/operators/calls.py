@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tritonscope.model import schema
 from tritonscope.model.ceilings import Ceilings
-from tritonscope.model.notes import Code
 from tritonscope.model.operators import ATTRIBUTION, Trait
 from tritonscope.model.overlap import own_us, working_us
 from tritonscope.model.schema import Tables
@@ -43,11 +42,6 @@ def operator_calls(tables: Tables, ceilings: Ceilings | None) -> pd.DataFrame:
 
 def with_trait(calls: pd.DataFrame, trait: Trait) -> pd.DataFrame:
     return calls[calls["trait"] == trait.value]
-
-
-def has_code(calls: pd.DataFrame, code: Code) -> pd.Series:
-    codes = calls["note_codes"]
-    return codes.isin([each for each in codes.cat.categories if code.is_in(each)])
 
 
 def weight_us(rows: pd.DataFrame, time: str = "own_us") -> pd.Series:

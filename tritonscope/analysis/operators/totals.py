@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from tritonscope.analysis.operators.calls import has_code, weight_us
+from tritonscope.analysis.operators.calls import weight_us
 from tritonscope.model.ceilings import Ceilings
+from tritonscope.model.frames import has_code
 from tritonscope.model.notes import Code
 
 

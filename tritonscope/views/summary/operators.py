@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 from tritonscope import units
-from tritonscope.analysis.operators.calls import has_code, weight_us
+from tritonscope.analysis.operators.calls import weight_us
 from tritonscope.analysis.operators.paths import short_name
 from tritonscope.analysis.operators.totals import share_of_peak, time_by, totals
 from tritonscope.analysis.profile_data import ProfileData
-from tritonscope.model.frames import records
+from tritonscope.model.frames import has_code, records
 from tritonscope.model.notes import Code
 from tritonscope.views import colours
 from tritonscope.views.summary.section import Section

@@ -8,9 +8,9 @@ from tritonscope import units
 from tritonscope.analysis.findings.evidence import Evidence
 from tritonscope.analysis.findings.whole_model.reporting import Findings, costliest, report, spent
 from tritonscope.analysis.findings.wording import names
-from tritonscope.analysis.operators.calls import has_code, weight_us
+from tritonscope.analysis.operators.calls import weight_us
 from tritonscope.analysis.operators.labels import operator_name
-from tritonscope.model.frames import group_numbers
+from tritonscope.model.frames import group_numbers, has_code
 from tritonscope.model.notes import Code
 from tritonscope.model.operators import Trait
 

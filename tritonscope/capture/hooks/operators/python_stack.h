@@ -11,6 +11,7 @@
 #include <c10/util/flat_hash_map.h>
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <unordered_map>
 #include <vector>
@@ -104,11 +105,17 @@ class PythonStack {
   Owned module_call;                                // the code of `Module.__call__`
   Modules modules;
 
-  // Python finds an instruction's line by a scan, and Inductor's functions are very long. So that waits.
+  // Python finds an instruction's line by a scan, and Inductor's functions are very long. So that waits until
+  // the lines are read, which each capture of a graph does too, and is then done once.
   struct Line {
     PyCodeObject *code;
     int instruction;
-    int number() const { return PyCode_Addr2Line(code, instruction); }
+    mutable std::optional<int> found;
+
+    int number() const {
+      if (!found) found = PyCode_Addr2Line(code, instruction);
+      return *found;
+    }
   };
   std::vector<Line> lines;
 
